@@ -4,14 +4,14 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from .base.errors import ReceiptsError
+    from .base.limits import Limits
     from .engine.context import current_task
-    from .errors import ReceiptRefused, ReceiptsError
-    from .identity import Identity
     from .interceptor import Interceptor
-    from .limits import Limits
-    from .policy import Policy
-    from .verdict import Verdict
-    from .verifier import Verifier
+    from .signing.identity import Identity
+    from .verify.policy import Policy
+    from .verify.verdict import ReceiptRefused, Verdict
+    from .verify.verifier import Verifier
 
 __all__ = [
     "Identity",
@@ -26,14 +26,14 @@ __all__ = [
 ]
 
 _HOMES = {
-    "Identity": "identity",
+    "Identity": "signing.identity",
     "Interceptor": "interceptor",
-    "Limits": "limits",
-    "Policy": "policy",
-    "ReceiptRefused": "errors",
-    "ReceiptsError": "errors",
-    "Verdict": "verdict",
-    "Verifier": "verifier",
+    "Limits": "base.limits",
+    "Policy": "verify.policy",
+    "ReceiptRefused": "verify.verdict",
+    "ReceiptsError": "base.errors",
+    "Verdict": "verify.verdict",
+    "Verifier": "verify.verifier",
     "current_task": "engine.context",
 }
 

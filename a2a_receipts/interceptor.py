@@ -8,8 +8,9 @@ from functools import lru_cache, partial
 from typing import Any
 from urllib.parse import unquote
 
-from .compat import issue_receipt, verify_receipt, verify_receipt_result
-from .did.syntax import as_web
+from .base.errors import ConfigError
+from .base.limits import Limits
+from .did.web import as_web
 from .engine.admission import Admission, Mode
 from .engine.card_signing import CardWriter
 from .engine.checkpoints import Checkpoints
@@ -19,18 +20,17 @@ from .engine.fetching import FetchTask, ask_for_task
 from .engine.notary import Notary
 from .engine.request import Incoming, Unreadable, may_be_a2a, read_request
 from .engine.stamping import Stamper
-from .errors import ConfigError
-from .identity import Identity
+from .format.receipt import EXT_URI, SCHEMA
+from .format.results import INVALID, UNVERIFIABLE_KEY, VALID
 from .ledger.checkpoint import CHECKPOINT_PATH
 from .ledger.database import Location
 from .ledger.memory import MemoryLedger
 from .ledger.protocol import Ledger, TaskKey
 from .ledger.sql import SqlLedger
-from .limits import Limits
-from .policy import Policy
-from .receipt import EXT_URI, SCHEMA
-from .verdict import INVALID, UNVERIFIABLE_KEY, VALID
-from .verifier import Verifier
+from .signing.identity import Identity
+from .verify.compat import issue_receipt, verify_receipt, verify_receipt_result
+from .verify.policy import Policy
+from .verify.verifier import Verifier
 from .wire.calls import CARD, EXTENDED_CARD, PUSH, UNKNOWN, Call, normal_path
 from .wire.cards import RewriteInterfaces
 from .wire.events import Event

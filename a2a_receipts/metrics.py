@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from . import telemetry
+from .base import telemetry
 
 __all__ = ["prometheus_text"]
 

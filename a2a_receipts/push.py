@@ -5,11 +5,11 @@ import json
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from . import jsontext
+from .base.errors import ConfigError, Malformed
 from .engine.fetching import fetch_finished
 from .engine.offload import by_size
 from .engine.stamping import PartialView, report_unsigned
-from .errors import ConfigError, Malformed
+from .format import jsontext
 from .interceptor import Interceptor
 from .wire.dialects import RPC_03
 from .wire.digests import TaskView

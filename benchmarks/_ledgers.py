@@ -4,13 +4,13 @@ import sys
 from contextlib import closing
 from hashlib import sha256
 
-from a2a_receipts.canonical import canonical
-from a2a_receipts.claims import OUTCOME, REQUEST, claim
-from a2a_receipts.identity import sign_receipt
+from a2a_receipts.base.limits import Limits
+from a2a_receipts.format.canonical import canonical
+from a2a_receipts.format.claims import OUTCOME, REQUEST, claim
 from a2a_receipts.ledger.batch import Batch, Keep
 from a2a_receipts.ledger.protocol import TaskKey
 from a2a_receipts.ledger.schema import open_database
-from a2a_receipts.limits import Limits
+from a2a_receipts.signing.identity import sign_receipt
 
 COMMAND = [sys.executable, "-m", "a2a_receipts"]
 DID = "did:web:agent.example"

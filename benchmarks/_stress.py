@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from aiohttp import web
 
-from a2a_receipts.canonical import canonical
+from a2a_receipts.format.canonical import canonical
 
 COMMAND = [sys.executable, "-m", "a2a_receipts"]
 DONE = {"state": "TASK_STATE_COMPLETED"}

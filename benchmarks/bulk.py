@@ -8,7 +8,7 @@ from pathlib import Path
 from statistics import median
 
 from a2a_receipts import Identity
-from a2a_receipts.bulk import cores
+from a2a_receipts.verify.bulk import cores
 
 from ._ledgers import COMMAND, DID, build
 from ._load import in_turn

@@ -5,7 +5,7 @@ import random
 
 from csoai_openshell_harness.interceptor import _canon as reference
 
-from a2a_receipts.canonical import canonical
+from a2a_receipts.format.canonical import canonical
 
 from .harness import measure
 

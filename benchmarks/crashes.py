@@ -14,9 +14,9 @@ import aiohttp
 from aiohttp import web
 
 from a2a_receipts import Identity
-from a2a_receipts.canonical import canonical
+from a2a_receipts.format.canonical import canonical
+from a2a_receipts.format.receipt import SLOT
 from a2a_receipts.ledger.checkpoint import CHECKPOINT_PATH
-from a2a_receipts.receipt import SLOT
 
 from .harness import Row
 

@@ -14,9 +14,9 @@ from obsigna.receipt.create import ActionInput
 
 from a2a_receipts import Identity, Verifier
 from a2a_receipts import interceptor as ours
-from a2a_receipts.canonical import canonical
-from a2a_receipts.identity import sign_receipt
-from a2a_receipts.signer import LocalSigner
+from a2a_receipts.format.canonical import canonical
+from a2a_receipts.signing.identity import sign_receipt
+from a2a_receipts.signing.signer import LocalSigner
 
 from .harness import measure
 

@@ -15,11 +15,11 @@ import aiohttp
 from aiohttp import web
 
 from a2a_receipts import Identity, Verifier
-from a2a_receipts.canonical import canonical
-from a2a_receipts.keystore import KeyStore
+from a2a_receipts.cli.throwaway_tls import throwaway_tls
+from a2a_receipts.format.canonical import canonical
+from a2a_receipts.format.receipt import SLOT
 from a2a_receipts.ledger.checkpoint import CHECKPOINT_PATH
-from a2a_receipts.receipt import SLOT
-from a2a_receipts.throwaway_tls import throwaway_tls
+from a2a_receipts.signing.keystore import KeyStore
 
 from . import _stress as stress
 from .harness import Row

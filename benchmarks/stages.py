@@ -5,10 +5,11 @@ from hashlib import sha256
 
 from nacl.bindings import crypto_sign, crypto_sign_keypair
 
-from a2a_receipts import Identity, Limits, jsontext
-from a2a_receipts.canonical import canonical
-from a2a_receipts.identity import sign_receipt
-from a2a_receipts.signer import LocalSigner
+from a2a_receipts import Identity, Limits
+from a2a_receipts.format import jsontext
+from a2a_receipts.format.canonical import canonical
+from a2a_receipts.signing.identity import sign_receipt
+from a2a_receipts.signing.signer import LocalSigner
 from a2a_receipts.wire.calls import read_call
 from a2a_receipts.wire.digests import TaskView, request_digest
 from a2a_receipts.wire.splice import set_receipts

@@ -7,7 +7,7 @@ from pathlib import Path
 import aiohttp
 
 from a2a_receipts import Identity, Verifier
-from a2a_receipts.listening import raise_open_file_limit
+from a2a_receipts.base.listening import raise_open_file_limit
 
 from . import _stress as stress
 from .harness import Row

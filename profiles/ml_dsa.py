@@ -8,7 +8,7 @@ import pybase64  # the standard library's base64 would cost half as much as the 
 from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
 from cryptography.hazmat.primitives.asymmetric.mldsa import MLDSA65PrivateKey, MLDSA65PublicKey
 
-from a2a_receipts.errors import ConfigError
+from a2a_receipts.base.errors import ConfigError
 
 
 # Expanding a key costs half as much as checking a signature with it.

@@ -5,10 +5,10 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from a2a_receipts import jsontext
-from a2a_receipts.encoding import printable
-from a2a_receipts.errors import ConfigError
-from a2a_receipts.limits import Limits
+from a2a_receipts.base.encoding import printable
+from a2a_receipts.base.errors import ConfigError
+from a2a_receipts.base.limits import Limits
+from a2a_receipts.format import jsontext
 
 
 class PinnedResolver:

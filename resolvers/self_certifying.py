@@ -3,10 +3,10 @@
 import re
 from typing import Any
 
-from a2a_receipts import jsontext
-from a2a_receipts.encoding import from_base64
-from a2a_receipts.errors import Unresolvable
-from a2a_receipts.limits import Limits
+from a2a_receipts.base.encoding import from_base64
+from a2a_receipts.base.errors import Unresolvable
+from a2a_receipts.base.limits import Limits
+from a2a_receipts.format import jsontext
 
 _USES = ("assertionMethod", "authentication", "capabilityInvocation", "capabilityDelegation")
 

@@ -14,12 +14,12 @@ import aiohttp
 from aiohttp.abc import AbstractResolver, ResolveResult
 from yarl import URL
 
-from a2a_receipts import jsontext
+from a2a_receipts.base.encoding import printable
+from a2a_receipts.base.errors import ConfigError, Malformed, Unresolvable
+from a2a_receipts.base.limits import Limits
 from a2a_receipts.did.resolver import Withdrawn
-from a2a_receipts.did.syntax import WebDid
-from a2a_receipts.encoding import printable
-from a2a_receipts.errors import ConfigError, Malformed, Unresolvable
-from a2a_receipts.limits import Limits
+from a2a_receipts.did.web import WebDid
+from a2a_receipts.format import jsontext
 from a2a_receipts.wire.inflate import inflate
 
 from .addresses import is_internal_name, is_ip_literal, is_public

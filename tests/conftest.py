@@ -6,7 +6,7 @@ from support import DID
 from support.postgres import cluster
 
 from a2a_receipts import Identity, Verifier
-from a2a_receipts.throwaway_tls import throwaway_tls
+from a2a_receipts.cli.throwaway_tls import throwaway_tls
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)

@@ -9,10 +9,10 @@ from urllib.parse import unquote
 
 from multidict import CIMultiDict
 
+from ..base.errors import Malformed
 from ..engine.exchange import Exchange
 from ..engine.fetching import asking_headers
 from ..engine.request import Incoming
-from ..errors import Malformed
 from ..interceptor import Interceptor, served_at
 from ..wire.refusals import Reply
 

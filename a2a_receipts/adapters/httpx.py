@@ -11,8 +11,8 @@ from ..engine.checker import ReplyChecker
 from ..engine.fetching import asking_headers, read_bounded
 from ..engine.own_requests import may_be_a_call, peek, rejoined
 from ..engine.replies import expect_reply
-from ..verdict import Verdict
-from ..verifier import Verifier
+from ..verify.verdict import Verdict
+from ..verify.verifier import Verifier
 
 __all__ = ["ReceiptsTransport"]
 

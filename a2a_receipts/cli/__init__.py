@@ -9,8 +9,8 @@ from collections.abc import Sequence
 from importlib import import_module
 from typing import NoReturn
 
-from ..encoding import printable
-from ..errors import ReceiptsError
+from ..base.encoding import printable
+from ..base.errors import ReceiptsError
 
 ACCEPTED, FAILED, USAGE, UNVERIFIABLE, REFUSED = range(5)
 

@@ -4,14 +4,15 @@ import re
 from collections.abc import AsyncIterator, Iterable, Iterator
 from typing import Any, NamedTuple
 
-from .. import jsontext
-from ..binding import ambiguous, no_receipt
-from ..encoding import printable
-from ..errors import Malformed
+from ..base.encoding import printable
+from ..base.errors import Malformed
+from ..format import jsontext
+from ..format.receipt import SLOT
+from ..format.results import Reason
 from ..ledger.bundle_check import BundleRules, check_bundle, is_bundle
-from ..receipt import SLOT
-from ..verdict import Reason, Verdict
-from ..verifier import Verifier
+from ..verify.binding import ambiguous, no_receipt
+from ..verify.verdict import Verdict
+from ..verify.verifier import Verifier
 from ..wire.events import WRAPPERS
 from .records import Record
 

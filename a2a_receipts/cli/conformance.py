@@ -7,14 +7,15 @@ from importlib import metadata, resources
 from pathlib import Path
 from typing import Any
 
-from .. import jsontext
-from ..did.syntax import DID
-from ..encoding import printable
-from ..errors import ConfigError
-from ..policy import Policy
-from ..seal.format import SealVerdict, verify_seal
-from ..verdict import INVALID, UNVERIFIABLE_KEY, VALID, Verdict
-from ..verifier import Verifier
+from ..base.encoding import printable
+from ..base.errors import ConfigError
+from ..format import jsontext
+from ..format.did_syntax import DID
+from ..format.results import INVALID, UNVERIFIABLE_KEY, VALID
+from ..seal.format.seal import SealVerdict, verify_seal
+from ..verify.policy import Policy
+from ..verify.verdict import Verdict
+from ..verify.verifier import Verifier
 from . import ACCEPTED, FAILED
 
 Case = dict[str, Any]

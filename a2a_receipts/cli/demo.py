@@ -14,15 +14,16 @@ from aiohttp import ClientError, ClientSession, web
 from aiohttp.typedefs import Handler
 
 from ..adapters.aiohttp import receipts_client_middleware, receipts_middleware
-from ..identity import Identity
+from ..format.results import Reason
 from ..interceptor import Interceptor
-from ..keystore import KeyStore
-from ..throwaway_tls import ThrowawayTls, throwaway_tls
-from ..trust import Trust
-from ..verdict import Reason, Verdict
-from ..verifier import Verifier
+from ..signing.identity import Identity
+from ..signing.keystore import KeyStore
+from ..verify.trust import Trust
+from ..verify.verdict import Verdict
+from ..verify.verifier import Verifier
 from . import ACCEPTED, FAILED, complain
 from .reporting import causes, heading
+from .throwaway_tls import ThrowawayTls, throwaway_tls
 
 ANSWER, ALTERED = "Pay 100 EUR", "Pay 900 EUR"
 

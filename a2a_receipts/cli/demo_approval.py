@@ -14,12 +14,11 @@ from uuid import uuid4
 from aiohttp import ClientSession, web
 
 from ..adapters.aiohttp import receipts_client_middleware
-from ..claims import SEAL
-from ..encoding import b64url
-from ..identity import Identity
+from ..base.encoding import b64url
+from ..base.listening import bind
+from ..format.claims import SEAL
 from ..interceptor import Interceptor
 from ..ledger.sql import SqlLedger
-from ..listening import bind
 from ..proxy.app import RUNNER_OPTIONS
 from ..seal import Gate
 from ..seal.config import AlertSettings, DeskLink, GateConfig, Issuer, Rule
@@ -27,10 +26,11 @@ from ..seal.desk import accounts
 from ..seal.desk.config import DeskConfig
 from ..seal.desk.machine_routes import REVOCATIONS_PATH
 from ..seal.desk.server import serving
-from ..seal.format import SLOT, read_seal
-from ..seal.relay import gated_app
-from ..verdict import Verdict
-from ..verifier import Verifier
+from ..seal.format.seal import SLOT, read_seal
+from ..seal.gate.relay import gated_app
+from ..signing.identity import Identity
+from ..verify.verdict import Verdict
+from ..verify.verifier import Verifier
 from .reporting import heading
 
 ACTION = {"type": "refund", "payload": {"order": "A-17", "amount": "12.50", "currency": "EUR"}}

@@ -9,12 +9,12 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
-from ..encoding import printable, timestamp
-from ..errors import ConfigError
-from ..identity import Identity
+from ..base.encoding import printable, timestamp
+from ..base.errors import ConfigError
 from ..seal.desk import accounts, require_extra, revoking
 from ..seal.desk.config import DeskConfig, load_desk_config
 from ..seal.desk.store import Database, Store
+from ..signing.identity import Identity
 from . import ACCEPTED
 from .logs import log_to_stderr
 from .passphrase import needed_passphrase

@@ -6,12 +6,12 @@ import json
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from ..base.encoding import printable
+from ..base.errors import ConfigError, Unresolvable
 from ..did.document import KeySet
-from ..encoding import printable
-from ..errors import ConfigError, Unresolvable
-from ..keystore import KeyStore, Stored, key_name
-from ..receipt import Signed
-from ..verdict import Reason
+from ..format.receipt import Signed
+from ..format.results import Reason
+from ..signing.keystore import KeyStore, Stored, key_name
 from . import ACCEPTED, FAILED
 from .identity_folder import add_folder_option, open_to_all, unlocked
 from .trust_options import add_resolver_options, trust_from

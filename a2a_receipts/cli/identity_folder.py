@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from ..keystore import KeyStore
+from ..signing.keystore import KeyStore
 from .passphrase import needed_passphrase
 
 

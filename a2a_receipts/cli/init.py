@@ -3,11 +3,11 @@
 import argparse
 import os
 
-from ..did.syntax import as_web
-from ..encoding import printable
-from ..errors import ConfigError
-from ..keystore import KeyStore
-from ..signer import PASSPHRASE_VARIABLE
+from ..base.encoding import printable
+from ..base.errors import ConfigError
+from ..did.web import as_web
+from ..signing.keystore import KeyStore
+from ..signing.signer import PASSPHRASE_VARIABLE
 from . import ACCEPTED
 from .passphrase import ask_passphrase
 

@@ -4,11 +4,11 @@ import argparse
 import json
 import sys
 
+from ..base.encoding import b64url, printable
+from ..base.errors import ConfigError
 from ..did.document import Key
-from ..did.syntax import as_web
-from ..encoding import b64url, printable
-from ..errors import ConfigError
-from ..keystore import KeyStore, Stored, key_name
+from ..did.web import as_web
+from ..signing.keystore import KeyStore, Stored, key_name
 from . import ACCEPTED, FAILED
 from .identity_folder import add_folder_option, open_to_all, unlocked
 

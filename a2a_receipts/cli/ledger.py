@@ -4,9 +4,9 @@ import argparse
 from collections.abc import Callable
 from pathlib import Path
 
-from ..encoding import from_timestamp
+from ..base.encoding import from_timestamp
+from ..format.results import INVALID, UNVERIFIABLE_KEY, VALID
 from ..ledger.reader import LedgerReader
-from ..verdict import INVALID, UNVERIFIABLE_KEY, VALID
 from . import ledger_audit, ledger_browse, ledger_evidence
 from .progress import add_jobs_option
 from .trust_options import add_policy_options, add_resolver_options

@@ -5,13 +5,13 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from ..bulk import with_documents_read
-from ..encoding import printable
+from ..base.encoding import printable
+from ..format.results import UNVERIFIABLE_KEY
 from ..ledger import entries
 from ..ledger.audit import Audit
 from ..ledger.held import load_held
 from ..ledger.reader import LedgerReader
-from ..verdict import UNVERIFIABLE_KEY
+from ..verify.bulk import with_documents_read
 from . import ACCEPTED, FAILED, REFUSED, UNVERIFIABLE
 from .progress import Progress, print_lines
 from .trust_options import trust_from

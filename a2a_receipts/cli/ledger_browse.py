@@ -9,12 +9,12 @@ from collections.abc import Iterator
 from itertools import chain
 from typing import Any
 
-from ..claims import OUTCOME, claims_of
-from ..encoding import printable, timestamp
-from ..errors import ConfigError
+from ..base.encoding import printable, timestamp
+from ..base.errors import ConfigError
+from ..base.limits import Limits
+from ..format.claims import OUTCOME, claims_of
 from ..ledger.lineage import Step, find_issued, find_received, not_found, walk
 from ..ledger.reader import Filter, Issued, LedgerReader, Received, damaged, stored_object, stored_receipt
-from ..limits import Limits
 from . import ACCEPTED
 from .progress import print_lines
 

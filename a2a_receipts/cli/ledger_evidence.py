@@ -4,9 +4,9 @@ import argparse
 import asyncio
 import json
 
-from ..encoding import printable
-from ..errors import ConfigError, LedgerUnavailable
-from ..identity import Identity
+from ..base.encoding import printable
+from ..base.errors import ConfigError, LedgerUnavailable
+from ..base.limits import Limits
 from ..ledger.bundle import make_bundle
 from ..ledger.checkpoint import sign_checkpoint
 from ..ledger.copy import copy_ledger
@@ -14,7 +14,7 @@ from ..ledger.held import load_held
 from ..ledger.lineage import find_issued, not_found
 from ..ledger.proofs import consistency_proof, head_of, inclusion_proof
 from ..ledger.reader import Filter, LedgerReader, stored_receipt
-from ..limits import Limits
+from ..signing.identity import Identity
 from . import ACCEPTED
 from .passphrase import needed_passphrase
 from .progress import print_lines

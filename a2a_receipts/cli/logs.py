@@ -6,7 +6,7 @@ import traceback
 from pathlib import Path
 from typing import Any
 
-from ..encoding import timestamp
+from ..base.encoding import timestamp
 
 
 class _Formatter(logging.Formatter):

@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 from .. import web
-from ..encoding import printable
+from ..base.encoding import printable
 from . import ACCEPTED
 
 

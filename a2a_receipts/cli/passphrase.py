@@ -6,9 +6,9 @@ import warnings
 from getpass import GetPassWarning, getpass
 from pathlib import Path
 
-from ..errors import ConfigError
-from ..keystore import KeyStore
-from ..signer import PASSPHRASE_VARIABLE
+from ..base.errors import ConfigError
+from ..signing.keystore import KeyStore
+from ..signing.signer import PASSPHRASE_VARIABLE
 
 
 def needed_passphrase(folder: Path) -> str | None:

@@ -16,8 +16,8 @@ from contextlib import AbstractContextManager, nullcontext
 from io import BytesIO
 from typing import BinaryIO, NamedTuple
 
-from ..errors import ConfigError
-from ..limits import KIB, Limits
+from ..base.errors import ConfigError
+from ..base.limits import KIB, Limits
 
 STANDARD_INPUT = "-"
 

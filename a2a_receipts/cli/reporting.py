@@ -5,9 +5,10 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from ..chain import Chain, Link, LinkState
-from ..encoding import printable
-from ..verdict import INVALID, UNVERIFIABLE_KEY, Reason, Verdict
+from ..base.encoding import printable
+from ..format.results import INVALID, UNVERIFIABLE_KEY, Reason
+from ..verify.chain import Chain, Link, LinkState
+from ..verify.verdict import Verdict
 from . import ACCEPTED, FAILED, REFUSED, UNVERIFIABLE
 from .checking import Checked
 from .records import STANDARD_INPUT

@@ -5,9 +5,10 @@ import asyncio
 import json
 from typing import Any
 
-from ..did.syntax import as_web, require_did
-from ..encoding import b64url, printable, timestamp
-from ..errors import Unresolvable
+from ..base.encoding import b64url, printable, timestamp
+from ..base.errors import Unresolvable
+from ..did.web import as_web
+from ..format.did_syntax import require_did
 from . import ACCEPTED, FAILED, UNVERIFIABLE
 from .trust_options import add_resolver_options, trust_from
 

@@ -6,15 +6,16 @@ import json
 import logging
 from pathlib import Path
 
-from .. import telemetry
-from ..encoding import printable
-from ..errors import ConfigError, Malformed
-from ..limits import Limits
-from ..seal import canonical, drill
+from ..base import telemetry
+from ..base.encoding import printable
+from ..base.errors import ConfigError, Malformed
+from ..base.limits import Limits
+from ..format.results import INVALID, UNVERIFIABLE_KEY
 from ..seal.config import load_gate_config
-from ..seal.drill_kinds import EXTENDED, REGISTRY, STANDARD
-from ..seal.format import SealVerdict, verify_seal
-from ..verdict import INVALID, UNVERIFIABLE_KEY
+from ..seal.drill import drill
+from ..seal.drill.kinds import EXTENDED, REGISTRY, STANDARD
+from ..seal.format import canonical
+from ..seal.format.seal import SealVerdict, verify_seal
 from . import ACCEPTED, FAILED, REFUSED, UNVERIFIABLE, seal_operations
 from .trust_options import add_resolver_options, trust_from
 

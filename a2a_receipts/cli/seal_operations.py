@@ -8,13 +8,13 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from ..encoding import printable
-from ..errors import ConfigError
+from ..base.encoding import printable
+from ..base.errors import ConfigError
 from ..ledger.schema import open_database
-from ..seal import spending
-from ..seal.alert_store import AlertStore
+from ..seal.alerts.alert_store import AlertStore
 from ..seal.config import load_gate_config
-from ..seal.decoys import mint_decoy
+from ..seal.gate import spending
+from ..seal.gate.decoys import mint_decoy
 from . import ACCEPTED
 
 

@@ -6,13 +6,13 @@ import json
 import sys
 from pathlib import Path
 
-from .. import jsontext
-from ..canonical import canonical
-from ..claims import OUTCOME, Claim, claim, own_claim
-from ..errors import ConfigError, Malformed
-from ..identity import Identity, sign_receipt
+from ..base.errors import ConfigError, Malformed
+from ..base.limits import Limits
+from ..format import jsontext
+from ..format.canonical import canonical
+from ..format.claims import OUTCOME, Claim, claim, own_claim
 from ..interceptor import Interceptor
-from ..limits import Limits
+from ..signing.identity import Identity, sign_receipt
 from ..wire.dialects import DIALECTS
 from ..wire.digests import Outcome, TaskView
 from ..wire.events import TASK, Event

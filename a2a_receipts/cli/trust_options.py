@@ -5,7 +5,7 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from ..trust import Trust
+from ..verify.trust import Trust
 
 
 def add_resolver_options(parser: argparse.ArgumentParser) -> None:

@@ -8,14 +8,14 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from ..bulk import Bulk, Checker, with_documents_read
-from ..canonical import canonical
-from ..chain import Chain
-from ..errors import ConfigError
+from ..base.errors import ConfigError
+from ..base.limits import Limits
+from ..format.canonical import canonical
 from ..ledger.bundle_check import BundleRules
 from ..ledger.held import load_held
-from ..limits import Limits
-from ..verifier import Verifier
+from ..verify.bulk import Bulk, Checker, with_documents_read
+from ..verify.chain import Chain
+from ..verify.verifier import Verifier
 from ..wire.dialects import DIALECTS
 from . import USAGE, complain
 from .checking import Checked, Job, check_job, jobs_in

@@ -11,10 +11,10 @@ import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 
-from .. import telemetry
-from ..errors import Unresolvable
-from ..limits import Limits
-from ..lru import Lru
+from ..base import telemetry
+from ..base.errors import Unresolvable
+from ..base.limits import Limits
+from ..base.lru import Lru
 from .resolver import Resolution, Withdrawn
 
 

@@ -9,12 +9,12 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from ..encoding import from_timestamp, printable
-from ..errors import Unresolvable
-from ..limits import KIB
-from ..profile import Profile
-from ..receipt import Signed
-from ..verdict import Reason
+from ..base.encoding import from_timestamp, printable
+from ..base.errors import Unresolvable
+from ..base.limits import KIB
+from ..format.profile import Profile
+from ..format.receipt import Signed
+from ..format.results import Reason
 from .material import Material, read_material
 
 _KEY_LISTS = ("verificationMethod", "publicKey")

@@ -4,8 +4,8 @@ from binascii import unhexlify
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from ..encoding import b64url, from_base64
-from ..profile import Profile
+from ..base.encoding import b64url, from_base64
+from ..format.profile import Profile
 
 # Base58 takes quadratic time. The longest key, ML-DSA-65 in hex, has 3,904 characters.
 _MAX_CHARS = 4096

@@ -6,12 +6,13 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from .. import jsontext, plugins
-from ..canonical import canonical
-from ..encoding import printable
-from ..errors import ConfigError, Malformed, ReceiptsError, Unresolvable
-from ..limits import Limits
-from ..profile import Profile
+from ..base import plugins
+from ..base.encoding import printable
+from ..base.errors import ConfigError, Malformed, ReceiptsError, Unresolvable
+from ..base.limits import Limits
+from ..format import jsontext
+from ..format.canonical import canonical
+from ..format.profile import Profile
 from .document import KeySet, read_keys
 
 DEFAULT_RESOLVERS = ("web", "key", "jwk")

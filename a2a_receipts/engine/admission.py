@@ -4,14 +4,16 @@ import asyncio
 import logging
 from typing import Literal, get_args
 
-from .. import binding, telemetry
-from ..errors import ConfigError, LedgerUnavailable, Malformed
+from ..base import telemetry
+from ..base.errors import ConfigError, LedgerUnavailable, Malformed, cause_of
+from ..base.limits import Limits
+from ..format.results import UNVERIFIABLE_KEY, Reason
 from ..ledger.protocol import Ledger
 from ..ledger.schema import hashed
 from ..ledger.sql import SqlLedger
-from ..limits import Limits
-from ..verdict import UNVERIFIABLE_KEY, Reason, Verdict
-from ..verifier import Verifier
+from ..verify import binding
+from ..verify.verdict import Verdict
+from ..verify.verifier import Verifier
 from ..wire import refusals
 from ..wire.calls import PUSH, UNKNOWN, Call
 from ..wire.dialects import REST_03, REST_1
@@ -20,7 +22,6 @@ from ..wire.events import STATUS
 from ..wire.refusals import Reply, error_reply
 from ..wire.saved import read_saved
 from ..wire.sniffing import ReceiptFinder
-from .context import cause_of
 from .fetching import FetchTask, fetch_finished
 from .offload import by_size
 from .request import Incoming, Unreadable

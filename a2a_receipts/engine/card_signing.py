@@ -12,20 +12,21 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from .. import jsontext, telemetry
-from ..canonical import canonical
-from ..did.syntax import KID, MAX_KID_CHARS
-from ..encoding import b64url, from_base64
-from ..errors import Malformed, Unresolvable
-from ..identity import Identity
-from ..limits import MIB, Limits
-from ..lru import Lru
-from ..verdict import Reason, Verdict
-from ..verifier import Verifier
+from ..base import telemetry
+from ..base.encoding import b64url, from_base64
+from ..base.errors import Malformed, Unresolvable, cause_of
+from ..base.limits import MIB, Limits
+from ..base.lru import Lru
+from ..format import jsontext
+from ..format.canonical import canonical
+from ..format.did_syntax import KID, MAX_KID_CHARS
+from ..format.results import Reason
+from ..signing.identity import Identity
+from ..verify.verdict import Verdict
+from ..verify.verifier import Verifier
 from ..wire.card_payload import card_payload, literal_card_payload, payload_covers, whole_card_digest
 from ..wire.cards import RewriteInterfaces, declare_extension, specified_payload
 from ..wire.dialects import member, objects
-from .context import cause_of
 from .offload import by_size
 
 _MAX_SIGNATURES = 8

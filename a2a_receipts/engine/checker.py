@@ -5,10 +5,11 @@ from collections.abc import Callable, Mapping
 
 from yarl import URL
 
-from ..did.syntax import as_web, require_did
-from ..errors import ConfigError, ReceiptRefused
-from ..verdict import Verdict
-from ..verifier import Verifier
+from ..base.errors import ConfigError
+from ..did.web import as_web
+from ..format.did_syntax import require_did
+from ..verify.verdict import ReceiptRefused, Verdict
+from ..verify.verifier import Verifier
 from .admission import report
 from .context import TaskContext
 from .conversations import Conversations

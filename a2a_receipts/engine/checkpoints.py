@@ -3,14 +3,13 @@
 import asyncio
 import logging
 
-from .. import telemetry
-from ..canonical import canonical
-from ..errors import LedgerUnavailable
-from ..identity import Identity
+from ..base import telemetry
+from ..base.errors import LedgerUnavailable, cause_of
+from ..base.limits import Limits
+from ..format.canonical import canonical
 from ..ledger.checkpoint import sign_checkpoint
 from ..ledger.sql import SqlLedger
-from ..limits import Limits
-from .context import cause_of
+from ..signing.identity import Identity
 
 
 class Checkpoints:

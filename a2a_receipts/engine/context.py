@@ -5,12 +5,12 @@ import logging
 from contextvars import ContextVar, Token
 from typing import Any, Self
 
-from .. import telemetry
-from ..claims import Claim, merge, own_claim
-from ..errors import ConfigError, ReceiptsError
+from ..base import telemetry
+from ..base.errors import ConfigError, cause_of
+from ..base.limits import Limits
+from ..format.claims import Claim, merge, own_claim
 from ..ledger.protocol import Citation, Ledger, TaskKey
-from ..limits import Limits
-from ..verdict import Verdict
+from ..verify.verdict import Verdict
 
 current: ContextVar["TaskContext | None"] = ContextVar("a2a_receipts.task", default=None)
 
@@ -26,11 +26,6 @@ def upstream_claim(verdict: Verdict) -> Claim:
     if not verdict.accepted or verdict.receipt is None:
         raise ConfigError("only an accepted receipt can be cited")
     return Citation(verdict)
-
-
-def cause_of(error: BaseException) -> str:
-    """Other people's exceptions may quote user content, so only their type is told."""
-    return str(error) if isinstance(error, ReceiptsError) else type(error).__name__
 
 
 class TaskContext:

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, field
 
-from ..limits import Limits
-from ..lru import Lru
+from ..base.limits import Limits
+from ..base.lru import Lru
 from ..wire.digests import Run
 
 Key = tuple[str, str, str]  # origin, tenant, task id

@@ -9,15 +9,15 @@ from typing import Any, Protocol, Self
 
 from multidict import CIMultiDict
 
-from .. import telemetry
-from ..errors import Malformed
-from ..limits import Limits
-from ..receipt import EXT_URI
+from ..base import telemetry
+from ..base.errors import Malformed, cause_of
+from ..base.limits import Limits
+from ..format.receipt import EXT_URI
 from ..wire import media
 from ..wire.calls import Call
 from ..wire.inflate import Inflater, inflate
 from ..wire.sse import Frame, Framer
-from .context import TaskContext, cause_of
+from .context import TaskContext
 from .offload import by_size
 from .stamping import Stamper
 

@@ -6,8 +6,8 @@ from collections.abc import AsyncIterable, Awaitable, Callable
 
 from multidict import CIMultiDict, MultiMapping
 
-from .. import jsontext
-from ..errors import Malformed
+from ..base.errors import Malformed
+from ..format import jsontext
 from ..wire.calls import Call
 from ..wire.dialects import TERMINAL
 from ..wire.events import TASK, Event, read_event

@@ -6,15 +6,16 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from .. import jsontext, telemetry
-from ..claims import OUTCOME, REQUEST, SUPERSEDES, Claim, claim, claims_of, merge
-from ..errors import Malformed
-from ..identity import Identity, sign_receipt
+from ..base import telemetry
+from ..base.errors import Malformed
+from ..base.limits import Limits
+from ..format import jsontext
+from ..format.claims import OUTCOME, REQUEST, SUPERSEDES, Claim, claim, claims_of, merge
+from ..format.receipt import written
 from ..ledger.protocol import Ledger, TaskKey
-from ..limits import Limits
-from ..receipt import written
-from ..signer import LocalSigner
-from ..verifier import Verifier
+from ..signing.identity import Identity, sign_receipt
+from ..signing.signer import LocalSigner
+from ..verify.verifier import Verifier
 from ..wire.dialects import member, objects
 from ..wire.digests import Outcome, request_digest
 from ..wire.events import Event

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable
 from typing import ParamSpec, TypeVar
 
-from ..limits import Limits
+from ..base.limits import Limits
 
 P = ParamSpec("P")
 T = TypeVar("T")

@@ -4,8 +4,8 @@ import re
 from collections.abc import AsyncIterator
 from typing import NamedTuple
 
-from .. import jsontext
-from ..errors import Malformed
+from ..base.errors import Malformed
+from ..format import jsontext
 from ..wire.calls import SEND, Call, read_call
 from ..wire.dialects import member
 from ..wire.digests import request_digest

@@ -9,9 +9,11 @@ from typing import Any
 from multidict import CIMultiDict, MultiMapping
 from yarl import URL
 
-from .. import binding, jsontext
-from ..errors import Malformed
-from ..verdict import Reason, Verdict
+from ..base.errors import Malformed
+from ..format import jsontext
+from ..format.results import Reason
+from ..verify import binding
+from ..verify.verdict import Verdict
 from ..wire import media
 from ..wire.calls import CARD, EXTENDED_CARD, GET, LIST, asked_version, read_route
 from ..wire.dialects import PAUSED, snake_case

@@ -8,9 +8,9 @@ from typing import Any
 
 from multidict import MultiMapping
 
-from .. import jsontext
-from ..errors import Malformed
-from ..limits import Limits
+from ..base.errors import Malformed
+from ..base.limits import Limits
+from ..format import jsontext
 from ..wire import media
 from ..wire.calls import CARD, Call, may_be_route, normal_path, read_call, read_escaped_route, read_route
 from ..wire.inflate import Inflater, inflate

@@ -3,17 +3,18 @@
 import asyncio
 import logging
 
-from .. import jsontext, telemetry
-from ..claims import REQUEST, claim
-from ..errors import Malformed, ReceiptsError
+from ..base import telemetry
+from ..base.errors import Malformed, ReceiptsError, cause_of
+from ..base.limits import Limits
+from ..format import jsontext
+from ..format.claims import REQUEST, claim
 from ..ledger.protocol import TaskKey
-from ..limits import Limits
 from ..wire.calls import LIST, Call
 from ..wire.dialects import member
 from ..wire.digests import TaskView, request_digest
 from ..wire.events import Event
 from ..wire.splice import set_receipts
-from .context import TaskContext, cause_of, upstream_claim
+from .context import TaskContext, upstream_claim
 from .fetching import FetchTask, fetch_finished
 from .notary import Notary, Unanswered
 from .offload import by_size

@@ -6,15 +6,15 @@ from typing import Any
 
 from yarl import URL
 
-from .. import binding
-from ..errors import Malformed
-from ..verdict import Verdict
+from ..base.errors import Malformed, cause_of
+from ..verify import binding
+from ..verify.verdict import Verdict
 from ..wire.calls import Call
 from ..wire.dialects import PAUSED
 from ..wire.digests import TaskView, join_runs
 from ..wire.events import MESSAGE, Event
 from .checker import ReplyChecker
-from .context import cause_of, current
+from .context import current
 from .conversations import Delivered, Key
 from .fetching import FetchTask, fetch_finished
 

@@ -16,10 +16,10 @@ from functools import partial
 from itertools import islice
 from typing import Any
 
-from ..bulk import Bulk, Checker
-from ..did.syntax import DID
-from ..trust import Trust
-from ..verdict import UNVERIFIABLE_KEY, Reason
+from ..format.did_syntax import DID
+from ..format.results import UNVERIFIABLE_KEY, Reason
+from ..verify.bulk import Bulk, Checker
+from ..verify.trust import Trust
 from .entries import Examined, Finding, examine, extent, read_entries, store_faults
 from .held import Held, verify_held, was_genuine
 from .merkle import HASH_BYTES, Frontier

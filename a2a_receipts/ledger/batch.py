@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import nullcontext
 from typing import Any, NamedTuple
 
-from .. import jsontext
-from ..canonical import canonical
-from ..claims import UPSTREAM, Claim, claims_of, merge
-from ..limits import Limits
-from ..verdict import Verdict
+from ..base.limits import Limits
+from ..format import jsontext
+from ..format.canonical import canonical
+from ..format.claims import UPSTREAM, Claim, claims_of, merge
+from ..verify.verdict import Verdict
 from .database import Database
 from .merkle import Frontier, leaf_hash
 from .protocol import Citation, Recalled, TaskKey

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from ..errors import ConfigError
-from ..identity import Identity
+from ..base.errors import ConfigError
+from ..signing.identity import Identity
 from .checkpoint import sign_checkpoint
 from .held import Held
 from .lineage import find_issued, not_found, walk

@@ -11,17 +11,18 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from .. import plugins
-from ..canonical import canonical
-from ..chain import Cited, cited_by
-from ..claims import OUTCOME, claims_of
-from ..encoding import printable
-from ..errors import Malformed
-from ..limits import Limits
-from ..receipt import SHA256_HEX, Receipt
-from ..trust import Trust
-from ..verdict import Reason, Verdict
-from ..verifier import Verifier
+from ..base import plugins
+from ..base.encoding import printable
+from ..base.errors import Malformed
+from ..base.limits import Limits
+from ..format.canonical import canonical
+from ..format.claims import OUTCOME, claims_of
+from ..format.receipt import SHA256_HEX, Receipt
+from ..format.results import Reason
+from ..verify.chain import Cited, cited_by
+from ..verify.trust import Trust
+from ..verify.verdict import Verdict
+from ..verify.verifier import Verifier
 from . import merkle
 from .bundle import BUNDLE, VERSION
 from .checkpoint import Head, read_checkpoint

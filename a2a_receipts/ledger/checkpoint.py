@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
-from ..errors import Malformed
-from ..identity import Identity, sign_receipt
-from ..receipt import SHA256_HEX, Receipt
+from ..base.errors import Malformed
+from ..format.receipt import SHA256_HEX, Receipt
+from ..signing.identity import Identity, sign_receipt
 from .schema import LOG_ID
 
 CHECKPOINT = "ledger.checkpoint"

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import closing
 from typing import Any
 
-from ..errors import ConfigError
+from ..base.errors import ConfigError
 from .database import Database, Location
 from .schema import TABLES, open_database
 

@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from ..errors import ConfigError, LedgerUnavailable
+from ..base.errors import ConfigError, LedgerUnavailable
 
 Location = str | os.PathLike[str]
 

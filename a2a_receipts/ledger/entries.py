@@ -3,16 +3,17 @@
 from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple
 
-from .. import jsontext
-from ..canonical import canonical
-from ..claims import OUTCOME, claims_of
-from ..encoding import from_timestamp
-from ..errors import Malformed
-from ..limits import KIB, MIB, Limits
-from ..policy import CLOCK_SKEW_SECONDS
-from ..receipt import Receipt
-from ..verdict import UNVERIFIABLE_KEY, VALID, Reason, Verdict
-from ..verifier import Verifier
+from ..base.encoding import from_timestamp
+from ..base.errors import Malformed
+from ..base.limits import KIB, MIB, Limits
+from ..format import jsontext
+from ..format.canonical import canonical
+from ..format.claims import OUTCOME, claims_of
+from ..format.receipt import Receipt
+from ..format.results import UNVERIFIABLE_KEY, VALID, Reason
+from ..verify.policy import CLOCK_SKEW_SECONDS
+from ..verify.verdict import Verdict
+from ..verify.verifier import Verifier
 from .database import Database
 from .merkle import leaf_hash
 from .reader import Issued

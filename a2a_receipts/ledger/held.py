@@ -3,14 +3,15 @@
 from pathlib import Path
 from typing import NamedTuple
 
-from .. import jsontext
-from ..errors import ConfigError, Malformed
-from ..limits import Limits
-from ..profile import BUILT_IN, load_profiles
-from ..receipt import CheckFailed, Receipt, check_integrity
-from ..trust import Trust
-from ..verdict import Reason, Verdict
-from ..verifier import Verifier
+from ..base.errors import ConfigError, Malformed
+from ..base.limits import Limits
+from ..format import jsontext
+from ..format.profile import BUILT_IN, load_profiles
+from ..format.receipt import CheckFailed, Receipt, check_integrity
+from ..format.results import Reason
+from ..verify.trust import Trust
+from ..verify.verdict import Verdict
+from ..verify.verifier import Verifier
 from .checkpoint import Head, read_checkpoint
 
 

@@ -4,11 +4,11 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import NamedTuple
 
-from ..chain import Cited, cited_by
-from ..encoding import printable
-from ..errors import ConfigError
-from ..limits import Limits
-from ..receipt import SHA256_HEX, Receipt
+from ..base.encoding import printable
+from ..base.errors import ConfigError
+from ..base.limits import Limits
+from ..format.receipt import SHA256_HEX, Receipt
+from ..verify.chain import Cited, cited_by
 from .reader import Filter, Issued, LedgerReader, Received, stored_receipt
 
 

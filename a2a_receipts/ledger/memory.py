@@ -4,11 +4,11 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from ..canonical import canonical
-from ..claims import Claim, merge
-from ..limits import Limits
-from ..lru import Lru
-from ..verdict import Verdict
+from ..base.limits import Limits
+from ..base.lru import Lru
+from ..format.canonical import canonical
+from ..format.claims import Claim, merge
+from ..verify.verdict import Verdict
 from .protocol import Recalled, TaskKey
 
 _OUTCOMES_PER_TASK = 8

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ..errors import ConfigError, LedgerUnavailable
+from ..base.errors import ConfigError, LedgerUnavailable
 from . import merkle
 from .checkpoint import Head
 from .held import Held

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
-from ..claims import UPSTREAM, Claim, claim
-from ..verdict import Verdict
+from ..format.claims import UPSTREAM, Claim, claim
+from ..verify.verdict import Verdict
 
 
 class TaskKey(NamedTuple):

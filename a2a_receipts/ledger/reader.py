@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any, NamedTuple, Self
 
-from .. import jsontext
-from ..errors import LedgerUnavailable, Malformed
+from ..base.errors import LedgerUnavailable, Malformed
+from ..format import jsontext
 from . import merkle
 from .checkpoint import Head
 from .database import Location

@@ -8,10 +8,10 @@ from dataclasses import replace
 from hashlib import sha256
 from typing import NamedTuple
 
-from ..canonical import canonical
-from ..errors import Malformed
-from ..limits import Limits
-from ..verdict import Verdict
+from ..base.errors import Malformed
+from ..base.limits import Limits
+from ..format.canonical import canonical
+from ..verify.verdict import Verdict
 from .database import Database
 from .schema import hashed
 

@@ -7,8 +7,8 @@ import re
 import secrets
 from hashlib import sha256
 
-from ..canonical import canonical_of_strings
-from ..errors import ConfigError
+from ..base.errors import ConfigError
+from ..format.canonical import canonical_of_strings
 from .database import Database, Location, connect
 
 VERSION = 1

@@ -5,11 +5,12 @@ import time
 from collections.abc import Callable, Collection, Sequence
 from typing import TypeVar, cast
 
-from .. import telemetry
-from ..claims import Claim
-from ..errors import LedgerUnavailable
-from ..limits import Limits
-from ..verdict import Reason, Verdict
+from ..base import telemetry
+from ..base.errors import LedgerUnavailable
+from ..base.limits import Limits
+from ..format.claims import Claim
+from ..format.results import Reason
+from ..verify.verdict import Verdict
 from .batch import Keep, Note, Recall, Run
 from .checkpoint import Head
 from .database import Database, Location, resolve_location

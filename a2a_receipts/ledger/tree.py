@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from ..errors import LedgerUnavailable
+from ..base.errors import LedgerUnavailable
 from .database import Database
 from .merkle import HASH_BYTES, Frontier, Node
 

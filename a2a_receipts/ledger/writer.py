@@ -12,9 +12,9 @@ from functools import partial
 from typing import Any, NamedTuple
 from weakref import WeakSet
 
-from .. import telemetry
-from ..errors import LedgerUnavailable, ReceiptsError
-from ..limits import Limits
+from ..base import telemetry
+from ..base.errors import LedgerUnavailable, ReceiptsError
+from ..base.limits import Limits
 from .batch import Batch, Operation, any_write
 from .database import Database
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from aiohttp import web
 
-from ..errors import ReceiptsError
+from ..base.errors import ReceiptsError
 from ..interceptor import Interceptor, served_at
 from ..ledger.sql import SqlLedger
 from .config import upstream_origin

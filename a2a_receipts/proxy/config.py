@@ -8,14 +8,14 @@ from typing import Any, Literal
 
 from yarl import URL
 
-from ..did.syntax import as_web
+from ..base.errors import ConfigError
+from ..base.limits import Limits
+from ..base.listening import Tls, address_of, is_wildcard, url_of
+from ..base.settings import about_file, build, read_with_flags
+from ..did.web import as_web
 from ..engine.admission import Mode
-from ..errors import ConfigError
 from ..ledger.database import resolve_location
-from ..limits import Limits
-from ..listening import Tls, address_of, is_wildcard, url_of
-from ..settings import about_file, build, read_with_flags
-from ..trust import Trust
+from ..verify.trust import Trust
 
 VERSION = 1
 _THIS_MACHINE = {"localhost", "127.0.0.1", "0.0.0.0"}

@@ -12,15 +12,14 @@ from aiohttp import web
 from multidict import CIMultiDict
 from yarl import URL
 
-from .. import telemetry
 from ..adapters.aiohttp.server import to_response
-from ..engine.context import cause_of
+from ..base import telemetry
+from ..base.errors import Malformed, cause_of
+from ..base.limits import KIB
 from ..engine.exchange import Exchange
 from ..engine.fetching import asking_headers, read_bounded
 from ..engine.request import Incoming
-from ..errors import Malformed
 from ..interceptor import Interceptor
-from ..limits import KIB
 from ..wire.calls import Call
 from ..wire.cards import move_interfaces
 from ..wire.media import is_event_stream

@@ -11,12 +11,12 @@ from typing import Any
 
 from aiohttp import web
 
-from .. import telemetry
-from ..identity import Identity
+from ..base import telemetry
+from ..base.listening import bind, raise_open_file_limit, url_of
 from ..interceptor import Interceptor
 from ..ledger.sql import SqlLedger
-from ..listening import bind, raise_open_file_limit, url_of
 from ..metrics import text_of
+from ..signing.identity import Identity
 from .app import RUNNER_OPTIONS, SERVICE, Service, proxy_app
 from .config import ProxyConfig
 from .workers import STOP_SIGNALS, Link, Supervisor
@@ -111,7 +111,7 @@ def _app_maker(config: ProxyConfig, interceptor: Interceptor, public_url: str) -
         return partial(proxy_app, interceptor, config.upstream, public_url, paths=config.paths, **options)
     from ..seal import Gate
     from ..seal.config import load_gate_config
-    from ..seal.relay import gated_app
+    from ..seal.gate.relay import gated_app
 
     assert isinstance(interceptor.ledger, SqlLedger)
     # Each worker makes its own gate, which starts from the alerts as they then stand.

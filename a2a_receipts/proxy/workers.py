@@ -17,8 +17,8 @@ from dataclasses import dataclass
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 
-from .. import telemetry
-from ..engine.context import cause_of
+from ..base import telemetry
+from ..base.errors import cause_of
 from ..metrics import Counts
 
 STOP_SIGNALS = signal.SIGINT, signal.SIGTERM

@@ -9,10 +9,10 @@ from typing import Literal
 
 from yarl import URL
 
-from ..did.syntax import require_did
-from ..errors import ConfigError
-from ..settings import about_file, build, read_with_flags
-from .keys import named_keys
+from ..base.errors import ConfigError
+from ..base.settings import about_file, build, read_with_flags
+from ..format.did_syntax import require_did
+from .format.keys import named_keys
 
 VERSION = 1
 DESK_ALERTS_PATH = "/gate/alerts"

@@ -4,13 +4,13 @@ import time
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from ..encoding import b64url, timestamp
-from ..errors import ConfigError, Malformed
-from ..identity import Identity
-from ..limits import Limits
-from . import canonical
-from .format import read_time
-from .keys import KEY_BYTES, SIGNATURE_BYTES, read_bytes, sealing_key, signature_holds
+from ..base.encoding import b64url, timestamp
+from ..base.errors import ConfigError, Malformed
+from ..base.limits import Limits
+from ..signing.identity import Identity
+from .format import canonical
+from .format.keys import KEY_BYTES, SIGNATURE_BYTES, read_bytes, sealing_key, signature_holds
+from .format.seal import read_time
 
 VERSION = 1
 # Signed bytes that do not start as JSON does can be neither a Seal nor a receipt.

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import parse_qs, quote, unquote
 
-from ..errors import Malformed
-from ..receipt import SLOT
+from ..base.errors import Malformed
+from ..format.receipt import SLOT
 from .dialects import REST_03, REST_1, RPC_03, RPC_1, Dialect, exact_case, member, objects
 from .events import WRAPPERS, Event, bounded_id, read_event, read_payload, read_task_list
 

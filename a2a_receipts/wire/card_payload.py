@@ -6,7 +6,7 @@ Both first read the card into A2A 1.0's model, so members unknown to 1.0 fall aw
 from hashlib import sha256
 from typing import Any
 
-from ..canonical import canonical
+from ..format.canonical import canonical
 from .cards import Card
 from .dialects import member, objects, spelling
 

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from typing import Any
 from urllib.parse import urlsplit
 
-from ..canonical import canonical
-from ..receipt import EXT_URI
+from ..format.canonical import canonical
+from ..format.receipt import EXT_URI
 from .dialects import member, objects, spelling
 
 Card = dict[str, Any]

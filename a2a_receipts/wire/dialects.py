@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any, TypeVar
 
-from ..errors import Malformed
+from ..base.errors import Malformed
 
 T = TypeVar("T")
 

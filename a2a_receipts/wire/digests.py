@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from hashlib import sha256
 from typing import Any, NamedTuple
 
-from ..canonical import canonical, canonical_of_strings
-from ..errors import Malformed
+from ..base.errors import Malformed
+from ..format.canonical import canonical, canonical_of_strings
 from .dialects import TERMINAL, Dialect, member, objects
 from .events import ARTIFACT, ERROR, MESSAGE, TASK, Event, bounded_id
 from .parts import Part, artifact_parts, message_parts

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from typing import Any
 
-from ..errors import Malformed
-from ..limits import Limits
-from ..receipt import SLOT
+from ..base.errors import Malformed
+from ..base.limits import Limits
+from ..format.receipt import SLOT
 from .dialects import REST_03, RPC_03, Dialect, camel_case_in_rpc_03, exact_case, member, objects
 
 Path = tuple[str | int, ...]

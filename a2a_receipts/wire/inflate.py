@@ -3,7 +3,7 @@
 import zlib
 from collections.abc import Iterator
 
-from ..errors import Malformed
+from ..base.errors import Malformed
 
 _PIECE = 256 * 1024
 _SLICE = 8 * 1024  # zlib copies the unread input at every step, which on a whole body takes quadratic time

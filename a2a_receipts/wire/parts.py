@@ -3,8 +3,8 @@
 import base64
 from typing import Any
 
-from ..encoding import from_base64
-from ..errors import Malformed
+from ..base.encoding import from_base64
+from ..base.errors import Malformed
 from .dialects import REST_03, RPC_03, Dialect, camel_case_in_rpc_03, exact_case, member, objects
 
 Part = dict[str, Any]

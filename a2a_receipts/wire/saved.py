@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ..errors import ConfigError, Malformed
+from ..base.errors import ConfigError, Malformed
 from .dialects import DIALECTS, REST_03, REST_1, RPC_03, Dialect, exact_case
 from .events import WRAPPERS, Event, Path, holds_payload, read_payload
 

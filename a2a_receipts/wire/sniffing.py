@@ -4,7 +4,7 @@ import codecs
 import json
 import re
 
-from ..receipt import SLOT
+from ..format.receipt import SLOT
 from . import media
 
 _BLANK = " \t\r\n\x0b\x0c\ufeff"

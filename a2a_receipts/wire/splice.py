@@ -9,7 +9,7 @@ from codecs import BOM_UTF8
 from collections.abc import Iterator, Mapping
 from functools import lru_cache
 
-from ..receipt import PRIOR_SLOT, SLOT
+from ..format.receipt import PRIOR_SLOT, SLOT
 from .events import Event, Path
 
 _SPACE = re.compile(r"[ \t\r\n]*")

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from ..errors import Malformed
+from ..base.errors import Malformed
 
 _BOM = b"\xef\xbb\xbf"
 # Some readers split lines as str.splitlines does, and would find a hidden data line after one of these.

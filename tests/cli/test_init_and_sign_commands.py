@@ -6,7 +6,7 @@ from support import cli
 from support.command_line import TASK, run
 
 from a2a_receipts.cli import passphrase
-from a2a_receipts.receipt import PRIOR_SLOT, SLOT
+from a2a_receipts.format.receipt import PRIOR_SLOT, SLOT
 
 
 @pytest.fixture(autouse=True)

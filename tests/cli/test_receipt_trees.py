@@ -7,11 +7,11 @@ import pytest
 from support.command_line import issue, json_lines, run
 
 from a2a_receipts import Identity, Verdict
-from a2a_receipts.canonical import canonical
-from a2a_receipts.chain import Chain
 from a2a_receipts.cli.checking import Checked
 from a2a_receipts.cli.reporting import as_tree
-from a2a_receipts.verdict import Reason
+from a2a_receipts.format.canonical import canonical
+from a2a_receipts.format.results import Reason
+from a2a_receipts.verify.chain import Chain
 
 
 def cites(receipt, issuer=None):
@@ -105,7 +105,7 @@ def test_deep_and_shared_subtrees_print_in_linear_space():
     assert max(map(len, lines)) < 120
 
 
-@pytest.mark.parametrize(("limit", "value"), [("limits.Limits.tree_receipts", 2), ("limits.Limits.body_bytes", 1500)])
+@pytest.mark.parametrize(("limit", "value"), [("Limits.tree_receipts", 2), ("Limits.body_bytes", 1500)])
 def test_a_tree_past_a_limit_is_refused(agents, tree, monkeypatch, limit, value):
     monkeypatch.setattr(f"a2a_receipts.{limit}", value)
     receipts = [issue(agents["a"], name) for name in "123"]

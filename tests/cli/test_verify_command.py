@@ -13,9 +13,9 @@ from support import COMMAND, cli
 from support.command_line import TASK, issue, json_lines, run
 
 from a2a_receipts import Identity
-from a2a_receipts.canonical import canonical
 from a2a_receipts.cli.records import read_records
-from a2a_receipts.receipt import SLOT
+from a2a_receipts.format.canonical import canonical
+from a2a_receipts.format.receipt import SLOT
 
 OK, BAD = "KEY_RESOLVED", "MALFORMED"
 

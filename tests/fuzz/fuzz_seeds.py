@@ -9,7 +9,7 @@ from support import ROOT, calls, mutations
 from support.scripted_agent import CARD, DIALECTS, encode
 from support.sealing import REFUND, gated_call
 
-from a2a_receipts.receipt import PRIOR_SLOT, SLOT
+from a2a_receipts.format.receipt import PRIOR_SLOT, SLOT
 from a2a_receipts.seal.revocations import read_revocations
 
 LONGEST = 8192

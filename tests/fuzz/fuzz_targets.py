@@ -23,21 +23,22 @@ from fuzz_seeds import BUNDLE, DOCUMENTS, RELEASED, REVOCATIONS
 from multidict import CIMultiDict
 from support.verifiers import answer, by_product, by_standalone, refusals, standalone
 
-from a2a_receipts import Limits, Verifier, jsontext
-from a2a_receipts.canonical import canonical, general
+from a2a_receipts import Limits, Verifier
+from a2a_receipts.base.errors import ConfigError, Malformed
 from a2a_receipts.cli import conformance
 from a2a_receipts.cli.checking import check_job, jobs_in
 from a2a_receipts.cli.records import read_records
 from a2a_receipts.engine.request import Incoming, Unreadable, read_request
-from a2a_receipts.errors import ConfigError, Malformed
+from a2a_receipts.format import jsontext
+from a2a_receipts.format.canonical import canonical, general
+from a2a_receipts.format.receipt import EXT_URI, PRIOR_SLOT, SLOT
 from a2a_receipts.ledger.bundle_check import BundleRules, check_bundle, is_bundle
 from a2a_receipts.ledger.held import load_held
 from a2a_receipts.proxy.config import load_config
-from a2a_receipts.receipt import EXT_URI, PRIOR_SLOT, SLOT
-from a2a_receipts.seal import canonical as seal_canonical
 from a2a_receipts.seal.config import load_gate_config
+from a2a_receipts.seal.format import canonical as seal_canonical
 from a2a_receipts.seal.revocations import read_revocations
-from a2a_receipts.trust import Trust
+from a2a_receipts.verify.trust import Trust
 from a2a_receipts.wire import card_payload, cards
 from a2a_receipts.wire.digests import TaskView
 from a2a_receipts.wire.events import STATUS, TASK

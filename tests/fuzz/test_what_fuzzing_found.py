@@ -3,7 +3,7 @@ import json
 import pytest
 from a2a_receipts.vectors import kit
 
-from a2a_receipts.errors import ConfigError
+from a2a_receipts.base.errors import ConfigError
 from a2a_receipts.proxy.config import load_config
 from a2a_receipts.seal import issue_seal
 from a2a_receipts.wire.cards import move_interfaces

@@ -30,8 +30,8 @@ from support.stores import rows
 
 from a2a_receipts import Identity, Interceptor, Limits, Policy, Verifier
 from a2a_receipts.adapters.aiohttp import receipts_client_middleware
-from a2a_receipts.canonical import canonical
-from a2a_receipts.errors import ConfigError
+from a2a_receipts.base.errors import ConfigError
+from a2a_receipts.format.canonical import canonical
 from a2a_receipts.ledger.checkpoint import CHECKPOINT_PATH, read_checkpoint
 from a2a_receipts.ledger.database import connect
 from a2a_receipts.ledger.schema import TABLES
@@ -189,7 +189,7 @@ async def test_the_checkpoint_is_signed_anew_only_when_the_head_or_the_key_chang
         return answers[0][1]
 
     seconds = iter(range(60))
-    monkeypatch.setattr("a2a_receipts.receipt.timestamp", lambda: f"2026-01-01T00:00:{next(seconds):02}Z")
+    monkeypatch.setattr("a2a_receipts.format.receipt.timestamp", lambda: f"2026-01-01T00:00:{next(seconds):02}Z")
     caller = await replica(shell)
     empty = await checkpoint()
     assert read_checkpoint(empty).size == 0 and await checkpoint() == empty

@@ -13,9 +13,9 @@ from support import DID
 from support.stores import OUTCOME, key, receipt_for, rows
 
 from a2a_receipts import Identity, Limits, Verifier
-from a2a_receipts.canonical import canonical
-from a2a_receipts.claims import REQUEST, claim
-from a2a_receipts.errors import ConfigError, LedgerUnavailable
+from a2a_receipts.base.errors import ConfigError, LedgerUnavailable
+from a2a_receipts.format.canonical import canonical
+from a2a_receipts.format.claims import REQUEST, claim
 from a2a_receipts.ledger.batch import Batch
 from a2a_receipts.ledger.database import connect
 from a2a_receipts.ledger.memory import MemoryLedger

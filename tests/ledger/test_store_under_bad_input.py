@@ -5,12 +5,12 @@ from dataclasses import replace
 import pytest
 from support.ledgers import Log, outcome_receipt
 
-from a2a_receipts.canonical import canonical
-from a2a_receipts.errors import ConfigError
+from a2a_receipts.base.errors import ConfigError
+from a2a_receipts.base.limits import Limits
+from a2a_receipts.format.canonical import canonical
 from a2a_receipts.ledger.database import resolve_location
 from a2a_receipts.ledger.protocol import Citation, TaskKey
 from a2a_receipts.ledger.sql import SqlLedger
-from a2a_receipts.limits import Limits
 
 
 def test_a_small_cited_receipt_does_not_bring_in_a_strangers_large_document(

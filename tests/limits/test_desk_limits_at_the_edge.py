@@ -11,8 +11,8 @@ from support.sealing import sealing_scene
 pytest.importorskip("webauthn")
 from support.desks import Office, Person
 
-from a2a_receipts.encoding import from_timestamp
-from a2a_receipts.errors import ReceiptsError
+from a2a_receipts.base.encoding import from_timestamp
+from a2a_receipts.base.errors import ReceiptsError
 from a2a_receipts.seal.desk import accounts
 from a2a_receipts.seal.desk.config import DeskLimits
 from a2a_receipts.seal.revocations import read_revocations

@@ -1,6 +1,6 @@
 """Each fixed limit at its real value: the largest input passes, and the next is refused.
 
-Nesting is in the conformance vectors too, and a concern's size in tests/gate.
+Nesting is in the conformance vectors too, and a concern's size in tests/seal/gate.
 """
 
 import asyncio
@@ -15,20 +15,21 @@ from support.calls import task
 from support.command_line import run
 from support.sealing import REFUND, gated_call, sealing_scene
 
-from a2a_receipts import Limits, Policy, Verifier, jsontext
-from a2a_receipts.canonical import canonical
+from a2a_receipts import Limits, Policy, Verifier
+from a2a_receipts.base.encoding import timestamp
+from a2a_receipts.base.errors import ConfigError, Malformed
 from a2a_receipts.cli.records import read_records
 from a2a_receipts.did.material import read_material
-from a2a_receipts.did.syntax import as_web
-from a2a_receipts.encoding import timestamp
-from a2a_receipts.errors import ConfigError, Malformed
-from a2a_receipts.identity import sign_receipt
+from a2a_receipts.did.web import as_web
+from a2a_receipts.format import jsontext
+from a2a_receipts.format.canonical import canonical
 from a2a_receipts.ledger.bundle_check import BundleRules, check_bundle
 from a2a_receipts.proxy.config import load_config
-from a2a_receipts.seal import canonical as seal_canonical
 from a2a_receipts.seal import issue_seal
+from a2a_receipts.seal.format import canonical as seal_canonical
 from a2a_receipts.seal.revocations import read_revocations, sign_revocations
-from a2a_receipts.trust import Trust
+from a2a_receipts.signing.identity import sign_receipt
+from a2a_receipts.verify.trust import Trust
 from a2a_receipts.wire.digests import TaskView
 from a2a_receipts.wire.saved import read_saved
 

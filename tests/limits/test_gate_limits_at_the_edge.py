@@ -10,14 +10,16 @@ from aiohttp import web
 from support import serve
 from support.sealing import REFUND, eventually, sealing_scene
 
-from a2a_receipts.encoding import timestamp
-from a2a_receipts.errors import ConfigError
-from a2a_receipts.seal import Gate, alert_store, alerts, concerns
-from a2a_receipts.seal.alert_store import AlertStore, Occurrence
+from a2a_receipts.base.encoding import timestamp
+from a2a_receipts.base.errors import ConfigError
+from a2a_receipts.seal import Gate
+from a2a_receipts.seal.alerts import alert_store, alerts
+from a2a_receipts.seal.alerts.alert_store import AlertStore, Occurrence
+from a2a_receipts.seal.alerts.watch import Watch
 from a2a_receipts.seal.config import AlertSettings
-from a2a_receipts.seal.parking import Parking
+from a2a_receipts.seal.gate import concerns
+from a2a_receipts.seal.gate.parking import Parking
 from a2a_receipts.seal.revocations import sign_revocations
-from a2a_receipts.seal.watch import Watch
 
 USED = Occurrence("decoy_used", "wiki", "used")
 

@@ -17,11 +17,11 @@ from support.shells import SHELLS, Caller, receipt_of, serve_behind
 from support.stores import OUTCOME, key, rows
 
 from a2a_receipts import Interceptor, Limits, Verifier
-from a2a_receipts.canonical import canonical
-from a2a_receipts.claims import claim
+from a2a_receipts.base.errors import LedgerUnavailable, Unresolvable
 from a2a_receipts.did import cache
 from a2a_receipts.engine.offload import by_size
-from a2a_receipts.errors import LedgerUnavailable, Unresolvable
+from a2a_receipts.format.canonical import canonical
+from a2a_receipts.format.claims import claim
 from a2a_receipts.ledger.memory import MemoryLedger
 from a2a_receipts.ledger.sql import SqlLedger
 from a2a_receipts.wire.sse import Framer

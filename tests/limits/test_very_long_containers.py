@@ -5,12 +5,12 @@ import sys
 
 import pytest
 
-from a2a_receipts.canonical import ITEMS_AT_ONCE, canonical, general
+from a2a_receipts.format.canonical import ITEMS_AT_ONCE, canonical, general
 
 # Address space stands in for a small machine, whose kernel refuses a reservation beyond its memory.
 IN_A_SMALL_MACHINE = """
 import resource
-from a2a_receipts.canonical import canonical
+from a2a_receipts.format.canonical import canonical
 from a2a_receipts.receipt import draft
 
 value = {value}

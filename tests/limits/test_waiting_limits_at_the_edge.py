@@ -21,15 +21,16 @@ from yarl import URL
 
 from a2a_receipts import Identity, Interceptor, Limits, Verifier
 from a2a_receipts.adapters.aiohttp import receipts_client_middleware
-from a2a_receipts.errors import LedgerUnavailable, Unresolvable
+from a2a_receipts.base.errors import LedgerUnavailable, Unresolvable
 from a2a_receipts.ledger.memory import MemoryLedger
 from a2a_receipts.ledger.sql import SqlLedger
 from a2a_receipts.proxy.app import SERVICE, proxy_app
-from a2a_receipts.seal import Gate, alerts
-from a2a_receipts.seal.alert_store import AlertStore
+from a2a_receipts.seal import Gate
+from a2a_receipts.seal.alerts import alerts
+from a2a_receipts.seal.alerts.alert_store import AlertStore
 from a2a_receipts.seal.config import AlertSettings, Webhook
-from a2a_receipts.seal.parking import Parking
-from a2a_receipts.signer import LocalSigner
+from a2a_receipts.seal.gate.parking import Parking
+from a2a_receipts.signing.signer import LocalSigner
 
 LIMIT, MARGIN = 45, 10  # under the minute that asyncio allows a TLS handshake
 STREAM = calls.send(method="SendStreamingMessage")

@@ -15,9 +15,9 @@ from support.processes import node
 
 from a2a_receipts import Identity, ReceiptRefused, Verifier
 from a2a_receipts.adapters.aiohttp import receipts_client_middleware
-from a2a_receipts.encoding import b64url
-from a2a_receipts.keystore import KeyStore
-from a2a_receipts.receipt import EXT_URI
+from a2a_receipts.base.encoding import b64url
+from a2a_receipts.format.receipt import EXT_URI
+from a2a_receipts.signing.keystore import KeyStore
 from a2a_receipts.wire.cards import move_interfaces
 
 PATH = "/.well-known/agent-card.json"

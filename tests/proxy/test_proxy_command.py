@@ -15,9 +15,9 @@ from support.processes import proxy_process, running
 from support.stores import rows
 
 from a2a_receipts import Identity, Interceptor
-from a2a_receipts.errors import ConfigError, ReceiptsError
+from a2a_receipts.base.errors import ConfigError, ReceiptsError
+from a2a_receipts.format.receipt import SLOT
 from a2a_receipts.proxy.config import load_config
-from a2a_receipts.receipt import SLOT
 
 UPSTREAM = 'upstream = "http://127.0.0.1:9"\n'
 SECRET = "attorney-client"

@@ -14,8 +14,8 @@ from support.calls import ending, open_stream, reply, send, task
 from yarl import URL
 
 from a2a_receipts import Interceptor, Limits
+from a2a_receipts.format.receipt import SLOT
 from a2a_receipts.proxy.app import proxy_app
-from a2a_receipts.receipt import SLOT
 
 STREAM = send(method="SendStreamingMessage")
 

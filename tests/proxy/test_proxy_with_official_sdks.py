@@ -19,7 +19,7 @@ from support.processes import echo_agent, js_agent, node, proxy_process
 
 from a2a_receipts import Identity, ReceiptRefused, Verifier
 from a2a_receipts.adapters.httpx import ReceiptsTransport
-from a2a_receipts.receipt import PRIOR_SLOT, SLOT
+from a2a_receipts.format.receipt import PRIOR_SLOT, SLOT
 
 INTERFACES = [(version, binding) for version in ("1.0", "0.3") for binding in ("JSONRPC", "HTTP+JSON")]
 every_dialect = pytest.mark.parametrize("interface", INTERFACES, ids="-".join)

@@ -15,7 +15,7 @@ from support.processes import proxy_process
 from support.sealing import eventually, sealing_scene
 from support.stores import rows
 
-from a2a_receipts.receipt import SLOT
+from a2a_receipts.format.receipt import SLOT
 from a2a_receipts.web import HEADERS, verifier_page
 
 TWO = "--workers", "2", "--metrics-listen", "127.0.0.1:0"

@@ -16,8 +16,8 @@ from a2a_receipts import Interceptor, current_task
 from a2a_receipts.adapters.aiohttp import receipts_middleware
 from a2a_receipts.adapters.asgi import ReceiptsMiddleware
 from a2a_receipts.adapters.httpx import ReceiptsTransport
+from a2a_receipts.format.receipt import PRIOR_SLOT, SLOT
 from a2a_receipts.push import PushSigner
-from a2a_receipts.receipt import PRIOR_SLOT, SLOT
 
 UPDATE = {"statusUpdate": {"taskId": "t-1", "contextId": "c-1", "status": {"state": "TASK_STATE_COMPLETED"}}}
 

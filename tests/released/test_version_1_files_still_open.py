@@ -17,11 +17,11 @@ from support.scripted_agent import SLOT, ScriptedAgent
 from support.shells import Caller, evidence, message, receipt_of, request_digest, serve_behind
 
 from a2a_receipts import Identity, Interceptor, Policy, Verifier
-from a2a_receipts.errors import ConfigError
+from a2a_receipts.base.errors import ConfigError
 from a2a_receipts.proxy.config import load_config
 from a2a_receipts.seal import Blocked, Gate
 from a2a_receipts.seal.config import load_gate_config
-from a2a_receipts.seal.decoys import Decoys
+from a2a_receipts.seal.gate.decoys import Decoys
 from a2a_receipts.seal.revocations import read_revocations
 
 FROZEN = Path(__file__).with_name("v1")

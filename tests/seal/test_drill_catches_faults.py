@@ -8,8 +8,10 @@ import pytest
 from support import cli, listening_socket, shared
 
 from a2a_receipts.cli import main
-from a2a_receipts.seal import actions, checks, drill, issuers, relay, spending
-from a2a_receipts.seal.drill_kinds import EXTENDED, REGISTRY, STANDARD
+from a2a_receipts.seal.drill import drill
+from a2a_receipts.seal.drill.kinds import EXTENDED, REGISTRY, STANDARD
+from a2a_receipts.seal.format import actions
+from a2a_receipts.seal.gate import checks, issuers, relay, spending
 
 
 def objects(text):

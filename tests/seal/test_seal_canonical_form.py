@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from a2a_receipts.errors import Malformed
-from a2a_receipts.limits import Limits
-from a2a_receipts.seal import canonical
+from a2a_receipts.base.errors import Malformed
+from a2a_receipts.base.limits import Limits
+from a2a_receipts.seal.format import canonical
 
 TEXT = st.text() | st.text('\x00\x1f "\\/~\x7f\x80\u2028\ud800\ue000\uffff\U00010000\U0010ffffa', max_size=4)
 VALUES = st.recursive(

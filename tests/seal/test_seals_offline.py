@@ -7,13 +7,13 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 from support import cli
 
 from a2a_receipts import Identity
+from a2a_receipts.base.encoding import b64url, from_base64
+from a2a_receipts.base.errors import ConfigError, Malformed
 from a2a_receipts.cli import main
-from a2a_receipts.encoding import b64url, from_base64
-from a2a_receipts.errors import ConfigError, Malformed
 from a2a_receipts.ledger.checkpoint import Head, sign_checkpoint
 from a2a_receipts.seal import issue_seal, verify_seal
-from a2a_receipts.seal.format import content_hash
-from a2a_receipts.seal.keys import read_bytes
+from a2a_receipts.seal.format.keys import read_bytes
+from a2a_receipts.seal.format.seal import content_hash
 from a2a_receipts.seal.revocations import read_revocations, sign_revocations
 
 ACTION = {"type": "payment.send", "payload": {"amount": 100.0, "to": "café"}}

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from unittest.mock import patch
 
 from a2a_receipts.cli import main
-from a2a_receipts.identity import sign_receipt
+from a2a_receipts.signing.identity import sign_receipt
 
 TASK = {
     "id": "t1",

@@ -9,8 +9,8 @@ from hashlib import sha256
 import cbor2
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from a2a_receipts.encoding import b64url
-from a2a_receipts.listening import bind
+from a2a_receipts.base.encoding import b64url
+from a2a_receipts.base.listening import bind
 from a2a_receipts.seal.desk import accounts
 from a2a_receipts.seal.desk.config import DeskConfig, DeskLimits
 from a2a_receipts.seal.desk.server import serving

@@ -7,7 +7,7 @@ from a2a_receipts.resolvers.web import WebResolver
 from aiohttp import web
 
 from a2a_receipts import Identity, Limits, Verifier
-from a2a_receipts.keystore import KeyStore
+from a2a_receipts.signing.keystore import KeyStore
 from support import listening_socket, serve
 
 

@@ -4,8 +4,8 @@ import asyncio
 from contextlib import closing
 from hashlib import sha256
 
-from a2a_receipts.canonical import canonical
-from a2a_receipts.claims import OUTCOME, UPSTREAM, claim
+from a2a_receipts.format.canonical import canonical
+from a2a_receipts.format.claims import OUTCOME, UPSTREAM, claim
 from a2a_receipts.ledger.database import connect
 from a2a_receipts.ledger.merkle import Frontier, leaf_hash
 from a2a_receipts.ledger.protocol import TaskKey

@@ -9,11 +9,11 @@ import aiohttp
 from aiohttp import web
 
 from a2a_receipts import Identity, Interceptor
-from a2a_receipts.encoding import b64url
+from a2a_receipts.base.encoding import b64url
 from a2a_receipts.proxy.app import RUNNER_OPTIONS
 from a2a_receipts.seal import Gate, issue_seal
-from a2a_receipts.seal.format import SLOT, sign_core
-from a2a_receipts.seal.relay import gated_app
+from a2a_receipts.seal.format.seal import SLOT, sign_core
+from a2a_receipts.seal.gate.relay import gated_app
 from a2a_receipts.seal.revocations import sign_revocations
 
 from . import listening_socket, serve

@@ -2,7 +2,7 @@
 
 from contextlib import closing
 
-from a2a_receipts.canonical import canonical
+from a2a_receipts.format.canonical import canonical
 from a2a_receipts.ledger.database import connect
 from a2a_receipts.ledger.protocol import TaskKey
 

@@ -7,9 +7,10 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
-from a2a_receipts import Policy, Verifier, jsontext, web
+from a2a_receipts import Policy, Verifier, web
+from a2a_receipts.base.errors import Malformed
 from a2a_receipts.cli.checking import _check, _signs_of_traffic
-from a2a_receipts.errors import Malformed
+from a2a_receipts.format import jsontext
 from a2a_receipts.seal import verify_seal
 from a2a_receipts.web import verify_standalone as standalone
 from support import ROOT, program
@@ -31,7 +32,7 @@ def by_javascript(jobs):
     with tempfile.TemporaryDirectory() as folder:
         module = Path(folder, "verifier.mjs")
         module.write_bytes(web.verifier_module())
-        command = [program("node"), ROOT / "tests/verifiers/batch.mjs", module]
+        command = [program("node"), ROOT / "tests/web/batch.mjs", module]
         done = subprocess.run(command, input=json.dumps(spelled).encode(), capture_output=True)
     assert done.returncode == 0, done.stderr.decode()
     return json.loads(done.stdout)

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import shared
 
-from a2a_receipts.receipt import SLOT
+from a2a_receipts.format.receipt import SLOT
 from a2a_receipts.wire import refusals
 from a2a_receipts.wire.calls import SEND, Call, read_route
 from a2a_receipts.wire.dialects import DIALECTS

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from a2a_receipts.errors import Malformed
+from a2a_receipts.base.errors import Malformed
 from a2a_receipts.wire.sse import Framer
 
 cuts = st.lists(st.integers(0, 200), max_size=30)

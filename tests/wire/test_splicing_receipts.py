@@ -3,7 +3,7 @@ import json
 from hypothesis import given
 from hypothesis import strategies as st
 
-from a2a_receipts.receipt import PRIOR_SLOT, SLOT
+from a2a_receipts.format.receipt import PRIOR_SLOT, SLOT
 from a2a_receipts.wire.dialects import REST_1, RPC_1
 from a2a_receipts.wire.events import read_event, read_task_list
 from a2a_receipts.wire.splice import set_receipts

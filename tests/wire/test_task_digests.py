@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import shared
 
-from a2a_receipts import jsontext
-from a2a_receipts.errors import Malformed
+from a2a_receipts.base.errors import Malformed
+from a2a_receipts.format import jsontext
 from a2a_receipts.wire.calls import read_call, read_route
 from a2a_receipts.wire.dialects import DIALECTS, REST_03, REST_1, RPC_03
 from a2a_receipts.wire.digests import TaskView, request_digest

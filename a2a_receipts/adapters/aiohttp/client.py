@@ -10,8 +10,8 @@ from yarl import URL
 from ...engine.checker import ReplyChecker
 from ...engine.fetching import asking_headers, read_bounded
 from ...engine.replies import expect_reply
-from ...verdict import Verdict
-from ...verifier import Verifier
+from ...verify.verdict import Verdict
+from ...verify.verifier import Verifier
 from ._reader import PulledReader, peek_body, take_body
 
 

@@ -7,9 +7,9 @@ from functools import partial
 from aiohttp import web
 from aiohttp.typedefs import Handler, Middleware
 
+from ...base.errors import ConfigError, Malformed
 from ...engine.exchange import Exchange
 from ...engine.request import Incoming
-from ...errors import ConfigError, Malformed
 from ...interceptor import Interceptor, served_at
 from ...wire.refusals import Reply
 from ._internals import ExchangeWriter, cut_off, put_back, send_through

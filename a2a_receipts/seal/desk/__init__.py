@@ -2,7 +2,7 @@
 
 from importlib.util import find_spec
 
-from ...errors import ConfigError
+from ...base.errors import ConfigError
 
 
 def require_extra() -> None:

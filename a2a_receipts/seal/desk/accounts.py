@@ -3,7 +3,7 @@
 import secrets
 import time
 
-from ...errors import ConfigError
+from ...base.errors import ConfigError
 from .config import DeskLimits
 from .notices import Denied
 from .store import Database, Row, first, hashed, insert

@@ -8,10 +8,10 @@ from typing import Any, ClassVar, Literal
 
 from yarl import URL
 
-from ...errors import ConfigError
-from ...limits import KIB, Limits
-from ...listening import Tls, address_of
-from ...settings import about_file, build, read_with_flags
+from ...base.errors import ConfigError
+from ...base.limits import KIB, Limits
+from ...base.listening import Tls, address_of
+from ...base.settings import about_file, build, read_with_flags
 from ..config import Webhook
 
 VERSION = 1

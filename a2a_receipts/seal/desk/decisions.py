@@ -4,9 +4,9 @@ import asyncio
 import json
 import time
 
-from ...encoding import timestamp
-from ...identity import Identity
-from ..format import APPROVED, REFUSED, issue_seal
+from ...base.encoding import timestamp
+from ...signing.identity import Identity
+from ..format.seal import APPROVED, REFUSED, issue_seal
 from . import parked
 from .notices import PERSON_REFUSED, Alert, Denied
 from .store import Database, Row, first

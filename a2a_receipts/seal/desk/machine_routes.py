@@ -7,12 +7,12 @@ from pathlib import Path
 
 from aiohttp import web
 
-from ...did.syntax import as_web
-from ...encoding import timestamp
-from ...errors import Malformed
-from ...settings import build
+from ...base.encoding import timestamp
+from ...base.errors import Malformed
+from ...base.settings import build
+from ...did.web import as_web
 from ..config import DESK_ALERTS_PATH
-from ..parking import PARK_PATH
+from ..gate.parking import PARK_PATH
 from . import accounts, notices, parked
 from .notices import Delivered, Denied
 from .service import Desk, bearer_token, read_object

@@ -4,9 +4,9 @@ import time
 from dataclasses import asdict, dataclass
 from typing import NamedTuple
 
-from ...errors import Malformed, ReceiptsError
-from ..alert_store import FOLD_SECONDS
-from ..format import read_time
+from ...base.errors import Malformed, ReceiptsError
+from ..alerts.alert_store import FOLD_SECONDS
+from ..format.seal import read_time
 from .config import DeskLimits
 from .store import Database, Row, first, insert
 

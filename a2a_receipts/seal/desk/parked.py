@@ -6,12 +6,12 @@ import time
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from ...encoding import b64url, timestamp
-from ...errors import ConfigError
-from .. import canonical
-from ..actions import read_action
+from ...base.encoding import b64url, timestamp
+from ...base.errors import ConfigError
 from ..config import Rule
-from ..format import content_hash
+from ..format import canonical
+from ..format.actions import read_action
+from ..format.seal import content_hash
 from .accounts import MAX_AUTHORITY
 from .config import HOUR, DeskLimits
 from .notices import ASKED_AGAIN, DESK_FULL, Alert, Denied

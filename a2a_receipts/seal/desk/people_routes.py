@@ -13,8 +13,8 @@ from typing import Any
 
 from aiohttp import web
 
-from ...errors import Malformed
-from ..format import APPROVED, REFUSED
+from ...base.errors import Malformed
+from ..format.seal import APPROVED, REFUSED
 from . import accounts, decisions, parked, revoking, views
 from .notices import NO_TENANT, REVOKED, TOKEN_REFUSED, Alert, Denied
 from .passkeys import Purpose, credential_id_of

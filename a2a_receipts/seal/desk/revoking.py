@@ -5,9 +5,9 @@ import time
 from typing import Any
 
 from ...did.document import Key, read_keys
-from ...identity import Identity
-from ...profile import load_profiles
-from ..keys import ALG
+from ...format.profile import load_profiles
+from ...signing.identity import Identity
+from ..format.keys import ALG
 from ..revocations import sign_revocations
 from .config import DAY
 from .notices import Denied

@@ -12,11 +12,11 @@ from importlib.resources import files
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from ... import telemetry
-from ...errors import ConfigError, Malformed, ReceiptsError
-from ...identity import Identity
-from ...listening import bind
-from ..format import Blocked
+from ...base import telemetry
+from ...base.errors import ConfigError, Malformed, ReceiptsError
+from ...base.listening import bind
+from ...signing.identity import Identity
+from ..format.seal import Blocked
 from .config import DeskConfig
 from .machine_routes import MachineRoutes
 from .notices import Denied

@@ -9,14 +9,15 @@ from typing import Any, TypeVar
 
 from aiohttp import web
 
-from ... import jsontext, telemetry
+from ...base import telemetry
+from ...base.errors import ConfigError, Malformed, ReceiptsError
+from ...base.limits import Limits
 from ...engine.fetching import read_bounded
-from ...errors import ConfigError, Malformed, ReceiptsError
-from ...identity import Identity
-from ...limits import Limits
-from ..alerts import Alerts
+from ...format import jsontext
+from ...signing.identity import Identity
+from ..alerts.alerts import Alerts
 from ..config import AlertSettings
-from ..keys import sealing_key
+from ..format.keys import sealing_key
 from . import accounts, notices, parked, revoking
 from .config import DeskConfig
 from .notices import Alert

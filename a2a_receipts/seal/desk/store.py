@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from hashlib import sha256
 from pathlib import Path
 
-from ...errors import ConfigError, ReceiptsError
+from ...base.errors import ConfigError, ReceiptsError
 
 VERSION = 1
 

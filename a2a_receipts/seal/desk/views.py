@@ -5,8 +5,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from ..alert_store import CONCERN
-from ..format import APPROVED
+from ..alerts.alert_store import CONCERN
+from ..format.seal import APPROVED
 from . import decisions, parked
 from .config import DeskLimits
 from .revoking import REVIEW_IS_REVOKED

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from itertools import groupby
 from typing import Any
 
-from .. import canonical
+from ..format import canonical
 
 PLAIN, ESCAPE, BEYOND_ASCII = "plain", "escape", "beyond-ascii"
 

@@ -1,0 +1,1 @@
+"""The bytes: JSON text, its canonical form, the receipt and its claims."""

@@ -1,0 +1,99 @@
+"""Strict JSON reading: what two parsers could read differently is refused."""
+
+import json
+import math
+import re
+from pathlib import Path
+from typing import Any
+
+from ..base.errors import ConfigError, Malformed
+from ..base.limits import Limits
+
+TOO_DEEP = f"JSON is nested deeper than {Limits.depth} levels"
+# Up to its closing quote, or else as far as it goes, so that no character is looked at twice.
+_STRING = re.compile(r'"[^"\\]*+(?:\\.[^"\\]*+)*+"?', re.DOTALL)
+
+
+def decode(data: bytes) -> str:
+    try:
+        return data.decode().removeprefix("\ufeff")
+    except UnicodeDecodeError as error:
+        raise Malformed(f"the text is not UTF-8 (at byte {error.start})") from None
+
+
+def loads(data: bytes | str) -> Any:
+    """Integers keep their exact value. Duplicate members, NaN, Infinity and passing a limit raise Malformed."""
+    text = data.removeprefix("\ufeff") if isinstance(data, str) else decode(data)
+    if len(text) > 2 * Limits.json_values and _has_too_many_values(text):
+        raise Malformed(f"the JSON has more than {Limits.json_values:,} values")
+    try:
+        value = _DECODER.decode(text)
+    except json.JSONDecodeError as error:
+        raise Malformed(f"not JSON: {error.msg} (line {error.lineno}, column {error.colno})") from None
+    except RecursionError:
+        raise Malformed(TOO_DEEP) from None
+    except Malformed:
+        raise
+    except ValueError:
+        raise Malformed("an integer has too many digits") from None
+    # Counting spares a small text the walk, but in a large one would hold the interpreter's lock for longer.
+    if len(text) > Limits.inline_bytes or text.count("{") + text.count("[") > Limits.depth:
+        _check_depth(value)
+    return value
+
+
+def load_file(path: Path, limit: int = Limits.body_bytes) -> Any:
+    """Reads a file that the operator named."""
+    try:
+        with path.open("rb") as file:
+            data = file.read(limit + 1)
+        if len(data) > limit:
+            raise Malformed(f"the file is larger than {limit} bytes")
+        return loads(data)
+    except OSError as error:
+        raise ConfigError(f"{path}: {error.strerror}") from None
+    except Malformed as error:
+        raise ConfigError(f"{path}: {error}") from None
+
+
+def _has_too_many_values(text: str) -> bool:
+    """Asked before parsing, since tiny values take thirty times the room of their text."""
+    if sum(map(text.count, ",[{")) < Limits.json_values:
+        return False
+    structure, strings = _STRING.subn("0", text, 2 * Limits.json_values)  # each value may have a name
+    if strings == 2 * Limits.json_values:
+        return True
+    # Every value but the outermost follows a comma, or is the first in a container that is not empty.
+    marks = structure.encode("ascii", "replace").translate(None, b" \t\r\n")
+    return sum(map(marks.count, b",[{")) - marks.count(b"[]") - marks.count(b"{}") >= Limits.json_values
+
+
+def _check_depth(value: Any) -> None:
+    level = [value] if type(value) in (dict, list) else []
+    for _ in range(Limits.depth):
+        level = [
+            child
+            for parent in level
+            for child in (parent.values() if type(parent) is dict else parent)
+            if type(child) is dict or type(child) is list
+        ]
+        if not level:
+            return
+    raise Malformed(TOO_DEEP)
+
+
+def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    members = dict(pairs)
+    if len(members) != len(pairs):
+        raise Malformed("an object has a duplicate member name")
+    return members
+
+
+def _finite(spelling: str) -> float:
+    number = float(spelling)
+    if not math.isfinite(number):
+        raise Malformed("a number is NaN, infinite or beyond the range of a double")
+    return number
+
+
+_DECODER = json.JSONDecoder(object_pairs_hook=_object, parse_float=_finite, parse_constant=_finite)

@@ -1,0 +1,1 @@
+"""Tells a person when a control fails or a caller has a concern."""

@@ -1,0 +1,186 @@
+"""Alerts and their deliveries, in an SQLite file of their own: the ledger may be the thing that is down.
+
+All of it blocks, and several processes may share one file. An alert never changes once it can be sent, so a
+receiver may drop repeats by id. What repeats within FOLD_SECONDS is counted in one more alert, sent when that ends.
+"""
+
+import os
+import secrets
+import sqlite3
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ...base.encoding import timestamp
+from ...base.errors import ConfigError, ReceiptsError
+
+VERSION = 1
+REFUSED, DECOY, CONCERN = "approval_refused", "decoy_used", "concern"
+DARK, BACK, UNKNOWN_RUN = "control_dark", "control_back", "outcome_unknown"
+
+FOLD_SECONDS = 300
+KEPT_PER_KIND, KEPT_FIRST = 10_000, 100
+SENT_PER_SOURCE, SENT_PER_KIND = 10, 50  # in FOLD_SECONDS, of the kinds whose subjects have no bound
+FIRST_RETRY_SECONDS, LONGEST_RETRY_SECONDS = 1.0, 300.0
+SENDING_SECONDS = 10.0
+
+_APPLICATION_ID = int.from_bytes(b"a2al")
+_SCHEMA = (
+    # `send_at` of an alert that is only listed is when it stopped counting repeats.
+    """TABLE alerts (number INTEGER PRIMARY KEY AUTOINCREMENT, id TEXT NOT NULL, kind TEXT NOT NULL,
+        subject TEXT NOT NULL, detail TEXT NOT NULL, source TEXT NOT NULL, count INTEGER NOT NULL,
+        first_at REAL NOT NULL, last_at REAL NOT NULL, send_at REAL NOT NULL, only_listed INTEGER NOT NULL)""",
+    # `due` is NULL once delivered.
+    """TABLE deliveries (alert INTEGER NOT NULL REFERENCES alerts ON DELETE CASCADE, channel TEXT NOT NULL,
+        attempts INTEGER NOT NULL, due REAL, PRIMARY KEY (alert, channel))""",
+    "INDEX alerts_by_subject ON alerts (kind, subject)",
+    "INDEX alerts_by_source ON alerts (kind, source)",
+    "INDEX alerts_sent ON alerts (kind, only_listed, send_at)",
+    "INDEX deliveries_due ON deliveries (channel, due)",
+)
+
+
+class AlertsUnavailable(ReceiptsError):
+    """The file of alerts could not be read or written just now."""
+
+
+class Occurrence(NamedTuple):
+    kind: str
+    subject: str  # occurrences of one kind and subject are folded together
+    detail: str
+    source: str = ""  # the caller's address, where there is a caller
+
+
+class AlertStore:
+    def __init__(self, path: Path, channels: Sequence[str] = ()) -> None:
+        """A channel that is new takes over the alerts that nobody was told of."""
+        self.path = path
+        self._channels = channels
+        with self._writing() as database:
+            for channel in channels:
+                database.execute(
+                    """INSERT OR IGNORE INTO deliveries SELECT number, ?, 0, send_at FROM alerts
+                    WHERE NOT only_listed AND number NOT IN (SELECT alert FROM deliveries WHERE due IS NULL)""",
+                    [channel],
+                )
+
+    def add(self, counted: Mapping[Occurrence, int]) -> None:
+        with self._writing() as database:
+            for occurrence, count in counted.items():
+                self._add(database, occurrence, count, time.time())
+
+    def take_due(self, channel: str) -> list[dict[str, Any]]:
+        """The oldest due alert of each kind, so that no kind waits behind another. Report each to `attempted`."""
+        with self._writing() as database:
+            rows = database.execute(
+                """SELECT min(number), alerts.* FROM deliveries JOIN alerts ON number = alert
+                WHERE channel = ? AND due <= ? GROUP BY kind ORDER BY 1""",
+                [channel, now := time.time()],
+            ).fetchall()
+            database.executemany(
+                "UPDATE deliveries SET due = ? WHERE alert = ? AND channel = ?",
+                [(now + (len(rows) + 1) * SENDING_SECONDS, row["number"], channel) for row in rows],
+            )
+            return [_as_json(row) for row in rows]
+
+    def attempted(self, channel: str, alert: dict[str, Any], *, delivered: bool) -> None:
+        with self._writing() as database:
+            database.execute(
+                """UPDATE deliveries SET attempts = attempts + 1, due = ? + min(? * (1 << min(attempts, 30)), ?)
+                WHERE channel = ? AND alert IN (SELECT number FROM alerts WHERE kind = ? AND subject = ? AND id = ?)""",
+                [
+                    *(None if delivered else time.time(), FIRST_RETRY_SECONDS, LONGEST_RETRY_SECONDS, channel),
+                    *(alert["kind"], alert["subject"], alert["id"]),
+                ],
+            )
+
+    def dark_controls(self) -> set[str]:
+        with self._writing() as database:
+            latest = "SELECT subject, kind, max(number) FROM alerts WHERE kind IN (?, ?) GROUP BY subject"
+            return {row["subject"] for row in database.execute(latest, [DARK, BACK]) if row["kind"] == DARK}
+
+    def listed(self) -> list[dict[str, Any]]:
+        """Oldest first, each with the number of channels that have it and that still await it."""
+        with self._writing() as database:
+            rows = database.execute(
+                """SELECT alerts.*, count(channel) - count(due) AS delivered, count(due) AS waiting
+                FROM alerts LEFT JOIN deliveries ON alert = number GROUP BY number ORDER BY number"""
+            ).fetchall()
+        return [_as_json(row) | {"delivered": row["delivered"], "waiting": row["waiting"]} for row in rows]
+
+    def _add(self, database: sqlite3.Connection, new: Occurrence, count: int, now: float) -> None:
+        latest = database.execute(
+            "SELECT * FROM alerts WHERE kind = ? AND subject = ? ORDER BY number DESC LIMIT 1", new[:2]
+        ).fetchone()
+        # A control's change is never held back: the last word that a person has of it must be true.
+        if latest is None or latest["send_at"] + FOLD_SECONDS <= now or new.kind in (DARK, BACK):
+            only_listed = new.kind in (CONCERN, UNKNOWN_RUN) and bool(new.subject) and _floods(database, new, now)
+            self._insert(database, new, 1, now, now, only_listed)
+            if only_listed:
+                more = Occurrence(new.kind, "", "More came than are sent one by one. `seal alerts` lists them.")
+                self._add(database, more, 1, now)
+            if count > 1:
+                self._add(database, new, count - 1, now)
+        elif latest["send_at"] > now:
+            counting = "UPDATE alerts SET count = count + ?, last_at = ? WHERE number = ?"
+            database.execute(counting, [count, now, latest["number"]])
+        else:
+            self._insert(database, new, count, now, latest["send_at"] + FOLD_SECONDS, latest["only_listed"])
+
+    def _insert(
+        self, database: sqlite3.Connection, new: Occurrence, count: int, now: float, send_at: float, only_listed: bool
+    ) -> None:
+        _make_room(database, new.kind)
+        row = [secrets.token_hex(16), *new, count, now, now, send_at, only_listed]
+        number = database.execute(f"INSERT INTO alerts VALUES (NULL{', ?' * len(row)})", row).lastrowid
+        channels: Iterable[str] = () if only_listed else self._channels
+        database.executemany("INSERT INTO deliveries VALUES (?, ?, 0, ?)", [(number, c, send_at) for c in channels])
+
+    @contextmanager
+    def _writing(self) -> Iterator[sqlite3.Connection]:
+        """Opened anew each time, so a file that was deleted is made again."""
+        try:
+            if not self.path.exists():  # closing a file that SQLite has open would drop its locks
+                os.close(os.open(self.path, os.O_CREAT | os.O_WRONLY, 0o600))
+            with closing(sqlite3.connect(self.path, isolation_level=None)) as database:
+                database.row_factory = sqlite3.Row
+                database.execute("PRAGMA foreign_keys = ON")
+                database.execute("BEGIN IMMEDIATE")
+                self._check_version(database)
+                yield database
+                database.execute("COMMIT")
+        except (sqlite3.Error, OSError) as error:
+            raise AlertsUnavailable(f"alerts cannot be kept in {self.path}: {error}") from None
+
+    def _check_version(self, database: sqlite3.Connection) -> None:
+        if not database.execute("SELECT 1 FROM sqlite_master").fetchone():
+            for statement in _SCHEMA:
+                database.execute(f"CREATE {statement}")
+            database.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
+            database.execute(f"PRAGMA user_version = {VERSION}")
+        if database.execute("PRAGMA application_id").fetchone()[0] != _APPLICATION_ID:
+            raise ConfigError(f"{self.path} holds something other than alerts")
+        if (version := database.execute("PRAGMA user_version").fetchone()[0]) != VERSION:
+            raise ConfigError(f"{self.path} has version {version}; this release reads {VERSION}")
+
+
+def _floods(database: sqlite3.Connection, new: Occurrence, now: float) -> bool:
+    sent = "SELECT source FROM alerts WHERE kind = ? AND only_listed = 0 AND send_at > ?"
+    sources = [source for (source,) in database.execute(sent, [new.kind, now - FOLD_SECONDS])]
+    return len(sources) >= SENT_PER_KIND or sources.count(new.source) >= SENT_PER_SOURCE
+
+
+def _make_room(database: sqlite3.Connection, kind: str) -> None:
+    """The source with the most alerts pays for the room, and keeps its first ones and its newest."""
+    if database.execute("SELECT count(*) FROM alerts WHERE kind = ?", [kind]).fetchone()[0] >= KEPT_PER_KIND:
+        loudest = "SELECT source, count(*) FROM alerts WHERE kind = ? GROUP BY source ORDER BY 2 DESC, min(number)"
+        source, count = database.execute(f"{loudest} LIMIT 1", [kind]).fetchone()
+        oldest = "SELECT number FROM alerts WHERE kind = ? AND source = ? ORDER BY number LIMIT 1 OFFSET ?"
+        database.execute(f"DELETE FROM alerts WHERE number = ({oldest})", [kind, source, min(KEPT_FIRST, count // 2)])
+
+
+def _as_json(row: sqlite3.Row) -> dict[str, Any]:
+    facts = {name: row[name] for name in ("id", "kind", "subject", "detail", "source", "count")}
+    return {"alert_version": VERSION, **facts, **{name: timestamp(row[name]) for name in ("first_at", "last_at")}}

@@ -1,0 +1,1 @@
+"""Tries a gate's settings against attempts that it must block."""

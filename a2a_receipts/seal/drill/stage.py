@@ -1,0 +1,180 @@
+"""What the drill runs on loopback: the real gate, throwaway issuers with their lists, and a stand-in for the agent."""
+
+import asyncio
+import secrets
+import socket
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import aiohttp
+from aiohttp import web
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
+from ...base.errors import Malformed
+from ...format import jsontext
+from ...interceptor import Interceptor
+from ...ledger.sql import SqlLedger
+from ...proxy.app import RUNNER_OPTIONS
+from ...signing.identity import Identity
+from ...signing.signer import LocalSigner
+from ...verify.verifier import Verifier
+from ...wire.dialects import Dialect
+from ..config import AlertSettings, GateConfig, Issuer, Rule, Upstream
+from ..format import canonical
+from ..gate.gate import Gate
+from ..gate.relay import gated_app
+from ..revocations import sign_revocations
+
+AUDIENCE, TENANT = "drill-gate", "drill-tenant"
+LIST_MAX_AGE = 300
+_PINNED, _RESOLVED, _UNRESOLVABLE = "did:example:pinned", "did:example:resolved", "did:example:unresolvable"
+
+
+def _cast() -> dict[str, Identity]:
+    """Everyone who signs in the drill, by role."""
+
+    def new(did: str, key_id: str = "key-1") -> Identity:
+        return Identity(did, LocalSigner(Ed25519PrivateKey.generate()), key_id=key_id)
+
+    issuer, agent = new(_PINNED), new("did:example:agent")
+    return {
+        "issuer": issuer,
+        "stolen key": new(_PINNED),
+        "impostor": new(_PINNED),
+        "issuer's key, other name": Identity(_RESOLVED, issuer.signing_key().signer),
+        "resolved issuer": new(_RESOLVED),
+        "retired key": new(_RESOLVED, "retired"),
+        "unpublished key": new(_RESOLVED),
+        "agent's key": Identity(_RESOLVED, agent.signing_key().signer, key_id="agent"),
+        "unresolvable issuer": new(_UNRESOLVABLE),
+        "stranger": new("did:example:stranger"),
+        "agent": agent,
+    }
+
+
+class Stage:
+    def __init__(self, registry: Mapping[str, Rule], folder: Path, session: aiohttp.ClientSession) -> None:
+        self.registry = registry
+        self.cast = _cast()
+        self.issuer = self.cast["issuer"]
+        self._folder = folder
+        self._session = session
+        self._reached: list[Any] = []
+        self._sequence = 0
+        self.reset_feed()
+
+    def reset_feed(self) -> None:
+        """`feed` holds the arguments of the pinned issuer's next list. `serve_list` may spoil it, or withhold it."""
+        self._sequence += 1
+        self.feed: dict[str, Any] = {"identity": self.issuer, "sequence": self._sequence}
+        self.serve_list: Callable[[bytes], bytes | None] = lambda signed: signed
+
+    async def start(self, stack: AsyncExitStack) -> None:
+        agent, feeds = web.Application(), web.Application()
+        agent.router.add_route("*", "/{path:.*}", self._stand_in)
+        feeds.router.add_get("/{did}", self._revocations)
+        agent_url, feeds_url = await _serve(stack, lambda _: agent), await _serve(stack, lambda _: feeds)
+        pinned = [self.cast[role].signing_key().signer.public_key.hex() for role in ("issuer", "stolen key")]
+        config = GateConfig(
+            audience=AUDIENCE,
+            tenant=TENANT,
+            issuers=[
+                Issuer(did=did, revocations=f"{feeds_url}/{did}", keys=pinned if did == _PINNED else None)
+                for did in (_PINNED, _RESOLVED, _UNRESOLVABLE)
+            ],
+            actions=self.registry,
+            revocations_max_age=LIST_MAX_AGE,
+            upstream=Upstream(rpc_path="/", rest_path="/"),
+            alerts=AlertSettings(store=self._folder / "alerts.db"),
+            decoys=self._folder / "decoys.jsonl",
+        )
+        verifier = Verifier(did_documents={_RESOLVED: self._resolved_document()})
+        (self._folder / "ledger").mkdir()
+        self._ledger = SqlLedger(self._folder / "ledger" / "ledger.db")
+        stack.push_async_callback(asyncio.to_thread, self._ledger.close)
+
+        def gated(url: str) -> web.Application:
+            interceptor = Interceptor(self.cast["agent"], verifier=verifier, public_url=url, ledger=self._ledger)
+            gate = Gate(config, self._ledger, agent=self.cast["agent"], verifier=verifier)
+            return gated_app(gate, interceptor, agent_url, url)
+
+        self._gate_url = await _serve(stack, gated)
+
+    async def post(self, path: str, body: bytes, dialect: Dialect) -> tuple[str | None, list[Any]]:
+        """A request that reaches the agent late is held against the next call."""
+        headers = {"Content-Type": "application/json", "A2A-Version": "0.3" if dialect.legacy else "1.0"}
+        async with self._session.post(self._gate_url + path, data=body, headers=headers) as response:
+            reason = _reason(response.status, await response.read())
+        reached, self._reached = self._reached, []
+        return reason, reached
+
+    async def close_ledger(self) -> None:
+        if (folder := self._folder / "ledger").exists():
+            folder.rename(self._folder / "moved")
+            await asyncio.to_thread(self._ledger.close)
+
+    def _resolved_document(self) -> dict[str, Any]:
+        """This issuer publishes the agent's key as its own, so that only the gate's rule against that key is left."""
+        live, agents, retired = (
+            self.cast[role].document["verificationMethod"][0]
+            for role in ("resolved issuer", "agent's key", "retired key")
+        )
+        return {"id": _RESOLVED, "assertionMethod": [live, agents, retired | {"revoked": True}]}
+
+    async def _revocations(self, request: web.Request) -> web.Response:
+        if (did := request.match_info["did"]) != _PINNED:
+            issuer = self.cast["resolved issuer" if did == _RESOLVED else "unresolvable issuer"]
+            return web.Response(body=await sign_revocations(issuer, 1))
+        body = self.serve_list(await sign_revocations(**self.feed))
+        return web.Response(body=body, status=200 if body else 503)
+
+    async def _stand_in(self, request: web.Request) -> web.Response:
+        """Any request at all counts as a run, even one that cannot be read."""
+        try:
+            call = canonical.loads(await request.read())
+            message = call.get("params", call)["message"]
+            self._reached.append(message.get("parts", message.get("content")))
+        except (Malformed, LookupError, TypeError, AttributeError):
+            self._reached.append(None)
+            return web.Response(status=400)
+        task = {"id": secrets.token_hex(8), "contextId": secrets.token_hex(8)}
+        if call.get("method") == "message/send":
+            result = task | {"kind": "task", "status": {"state": "completed"}}
+        else:
+            result = {"task": task | {"status": {"state": "TASK_STATE_COMPLETED"}}}
+        reply = {"jsonrpc": "2.0", "id": call["id"], "result": result} if "method" in call else result
+        return web.Response(body=canonical.dumps(reply), content_type="application/json")
+
+
+@asynccontextmanager
+async def open_stage(registry: Mapping[str, Rule]) -> AsyncIterator[Stage]:
+    async with AsyncExitStack() as stack:
+        folder = Path(stack.enter_context(TemporaryDirectory(prefix="seal-drill-")))
+        stage = Stage(registry, folder, await stack.enter_async_context(aiohttp.ClientSession()))
+        await stage.start(stack)
+        yield stage
+
+
+async def _serve(stack: AsyncExitStack, make_app: Callable[[str], web.Application]) -> str:
+    listener = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
+    url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+    runner = web.AppRunner(make_app(url), shutdown_timeout=0.5, **RUNNER_OPTIONS)
+    await runner.setup()
+    stack.push_async_callback(runner.cleanup)
+    await web.SockSite(runner, listener).start()
+    return url
+
+
+def _reason(status: int, body: bytes) -> str | None:
+    """None for a success, and otherwise the gate's code, from wherever the dialect puts it."""
+    try:
+        reply = jsontext.loads(body)
+        if status == 200 and "error" not in reply:
+            return None
+        data = reply["error"].get("data") or reply["error"]["details"]
+        return str((data[0]["metadata"] if isinstance(data, list) else data)["reason"])
+    except (Malformed, LookupError, TypeError, AttributeError):
+        return f"an error with no reason (HTTP {status})"

@@ -1,0 +1,1 @@
+"""The bytes of a Seal and of the action that it approves."""

@@ -1,0 +1,1 @@
+"""Runs an action only if its Seals hold."""

@@ -1,0 +1,198 @@
+"""The proxy's relay for a gated agent: only what the gate understands gets through, and that is written anew."""
+
+import asyncio
+from collections.abc import AsyncIterator, Iterator
+from contextlib import suppress
+from contextvars import ContextVar
+from functools import partial
+from ipaddress import ip_address
+from typing import Any
+
+import aiohttp
+from aiohttp import web
+from aiohttp.typedefs import Handler
+from multidict import CIMultiDict
+from yarl import URL
+
+from ...adapters.aiohttp.server import to_response
+from ...base.errors import Malformed
+from ...base.limits import Limits
+from ...engine.exchange import Exchange
+from ...engine.request import Incoming, Unreadable, read_request
+from ...format.receipt import EXT_URI
+from ...interceptor import Interceptor, served_at
+from ...proxy import headers as header_rules
+from ...proxy.app import SERVICE, proxy_app
+from ...proxy.relay import Relay
+from ...proxy.sink import CallerSink
+from ...wire.calls import CARD, Call, asked_version
+from ...wire.inflate import inflate
+from ...wire.refusals import UNAVAILABLE, ErrorKind, Reply, error_reply
+from ..format import canonical
+from ..format.seal import SLOT, Blocked, content_hash
+from .concerns import CONCERNS_PATH, ConcernRoute
+from .gate import Gate, Run
+from .parking import ADVICE, Parking
+from .requests import body_with, check_http, rewrite
+
+BLOCKED = ErrorKind(-31092, 403, "PERMISSION_DENIED", "ACTION_BLOCKED", "a2a-receipts")
+_MAY_PASS_LATER = ("LEDGER_UNAVAILABLE", "REVOCATIONS_UNAVAILABLE", "KEY_UNRESOLVABLE")
+# We read these, to answer in kind. The agent gets our own values.
+_PROTOCOL_HEADERS = ("A2A-Version", "A2A-Extensions", "X-A2A-Extensions")
+_BODY_BYTES = 2 * (Limits.action_bytes + Limits.seals_per_action * Limits.seal_bytes)
+_SIGN_OF_SEALS = SLOT.partition("/")[0].encode()  # some JSON writers escape the slash
+
+_run: ContextVar[Run | None] = ContextVar("a2a_receipts.run", default=None)
+
+
+def gated_app(gate: Gate, interceptor: Interceptor, upstream: str, public_url: str, **options: Any) -> web.Application:
+    """As proxy_app, whose options it takes."""
+    app = proxy_app(interceptor, upstream, public_url, make_relay=partial(GatedRelay, gate), **options)
+
+    async def watching(_: web.Application) -> AsyncIterator[None]:
+        async with gate:
+            yield
+
+    @web.middleware
+    async def screen_own_routes(request: web.Request, handler: Handler) -> web.StreamResponse:
+        if request.match_info.handler != app[SERVICE].relay:
+            try:
+                await gate.screen(_pieces(request, b""), request.remote or "")
+            except Blocked as blocked:
+                return _refusal(None, blocked)
+        return await handler(request)
+
+    app.cleanup_ctx.append(watching)
+    app.middlewares.append(screen_own_routes)
+    return app
+
+
+class GatedRelay(Relay):
+    def __init__(self, gate: Gate, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self._gate = gate
+        self._concerns = ConcernRoute(gate.alerts)
+        self._parking = Parking(gate) if gate.config.desk else None
+        self._routes = routes = gate.config.upstream
+        self._roots = served_at(path for path in (routes.rpc_path, routes.rest_path) if path is not None)
+
+    async def handle(self, request: web.Request) -> web.StreamResponse:
+        taken = bytearray()
+        while len(taken) <= _BODY_BYTES and (chunk := await self._read(request)):
+            taken += chunk
+        body, source = bytes(taken), self._source(request)
+        try:
+            await self._gate.screen(_pieces(request, body), source)
+        except Blocked as blocked:
+            if request.path != CONCERNS_PATH:  # whoever found a decoy must be able to say so
+                return await self._block(request, body, blocked)
+        if request.path == CONCERNS_PATH:
+            text = await asyncio.to_thread(self._gate.decoys.redact, body)
+            return await self._concerns.take(request.method, text, source)
+        try:
+            if len(body) > _BODY_BYTES:
+                raise Malformed(f"the request is larger than {_BODY_BYTES} bytes")
+            return await self._handle_whole(request, body, source)
+        except Malformed as error:
+            return await self._block(request, body, Blocked("NOT_UNDERSTOOD", str(error)))
+
+    async def _handle_whole(self, request: web.Request, body: bytes, source: str) -> web.StreamResponse:
+        """Raises Malformed, before anything has gone to the agent, for what is not understood."""
+        given = header_rules.end_to_end(request.headers)
+        kept = CIMultiDict([(name, value) for name in self._routes.headers for value in given.getall(name, ())])
+        sent = header_rules.for_agent(kept, request.remote or "unknown", self._public, trust_forwarded=False)
+        incoming = _incoming(request, body)
+        incoming.ask = partial(self._ask, sent, "")
+        exchange = await self._interceptor.begin(incoming, self._roots, self._move)
+        if isinstance(exchange, Reply):
+            if _SIGN_OF_SEALS in body:
+                blocked = Blocked("NOT_UNDERSTOOD", "the request, or a receipt in it, was refused before its Seals")
+                await self._gate.report_blocked(blocked, sealed=True, source=source)
+            return to_response(exchange)
+        if exchange is None:
+            raise Malformed("this is no A2A call that the gate can read")
+        with exchange:
+            call = exchange.call
+            check_http(call, request.method, request.query, ",".join(given.getall("Content-Encoding", ())))
+            rewritten = await asyncio.to_thread(rewrite, call, request.path, body, self._routes)
+            asked_for_1 = asked_version(given.get("A2A-Version", ""), request.rel_url.raw_query_string).startswith("1")
+            legacy = not asked_for_1 if call.operation == CARD else call.dialect.legacy
+            sent.update({"A2A-Version": "0.3" if legacy else "1.0", call.dialect.extension_header: EXT_URI})
+            sent["Content-Type"] = "application/json"
+            onward = request.clone(rel_url=URL(rewritten.path, encoded=True))
+            incoming.read = None  # only what we put in `taken` goes on
+            if not call.sends:
+                incoming.taken = [canonical.dumps(rewritten.envelope)] if rewritten.envelope else []
+                return await self._forward(onward, incoming, sent, exchange)
+            try:
+                async with self._gate.authorised(rewritten.action, rewritten.seals, source=source) as run:
+                    incoming.taken = [await asyncio.to_thread(body_with, rewritten, call, run.action)]
+                    token = _run.set(run)
+                    try:
+                        return await self._forward(onward, incoming, sent, exchange)
+                    finally:
+                        _run.reset(token)
+            except Blocked as blocked:
+                advice = await self._how_to_get_sealed(rewritten.action) if blocked.code == "NO_SEAL" else {}
+                if advice and self._parking and not rewritten.seals:
+                    credentials = repr([(name.lower(), value) for name, value in kept.items()])
+                    advice |= await self._parking.park(rewritten.action, source=source, credentials=credentials)
+                    why = ADVICE[advice["desk"]].format_map(advice)
+                    return _refusal(call, Blocked(blocked.code, f"{blocked.detail}; {why}"), **advice)
+                return _refusal(call, blocked, **advice)
+
+    async def _how_to_get_sealed(self, given: Any) -> dict[str, str]:
+        """The metadata of a NO_SEAL refusal. By now the action is known to be well-formed and registered."""
+        action, rule = await asyncio.to_thread(self._gate.registered, given)
+        needs = {"approvers": str(rule.approvers), "min_authority": str(rule.min_authority)}
+        return {"content_hash": await asyncio.to_thread(content_hash, action), **needs}
+
+    async def _respond(
+        self, request: web.Request, answer: aiohttp.ClientResponse, exchange: Exchange | None, sink: CallerSink
+    ) -> web.StreamResponse:
+        if 300 <= answer.status < 400:
+            raise Malformed("the agent redirected, which would take the caller's own request around the gate")
+        # A server's failure, or a gateway's between us and it, says nothing of whether the action ran.
+        if (run := _run.get()) and answer.status < 500:
+            await run.answered()
+        return await super()._respond(request, answer, exchange, sink)
+
+    async def _block(self, request: web.Request, body: bytes, blocked: Blocked) -> web.Response:
+        await self._gate.report_blocked(blocked, sealed=_SIGN_OF_SEALS in body, source=self._source(request))
+        try:
+            call = await read_request(_incoming(request, body), self._roots, self._limits)
+        except Unreadable as problem:
+            call = problem.route
+        return _refusal(call, blocked)
+
+    def _source(self, request: web.Request) -> str:
+        forwarded = request.headers.getall("X-Forwarded-For", [""])[-1] if self._trust_forwarded else ""
+        with suppress(ValueError):
+            return str(ip_address(forwarded.rpartition(",")[2].partition("%")[0].strip()))
+        return request.remote or ""
+
+
+def _incoming(request: web.Request, body: bytes) -> Incoming:
+    given, chunks = header_rules.end_to_end(request.headers), iter([body])
+    read_as = CIMultiDict([(name, value) for name in _PROTOCOL_HEADERS for value in given.getall(name, ())])
+    return Incoming(request.method, request.path, "", read_as, lambda: asyncio.sleep(0, next(chunks, b"")), request)
+
+
+def _pieces(request: web.Request, body: bytes) -> Iterator[bytes]:
+    """Everywhere that a decoy could stand."""
+    yield request.raw_path.encode(errors="replace")
+    yield b"\n".join(name + b": " + value for name, value in request.raw_headers)
+    yield body
+    if body and (coding := request.headers.get("Content-Encoding")):
+        with suppress(Malformed):
+            yield inflate(body, coding, _BODY_BYTES)
+
+
+def _refusal(call: Call | None, blocked: Blocked, **metadata: str) -> web.Response:
+    # Why a fetch failed would let a stranger map our network.
+    later = blocked.code in _MAY_PASS_LATER
+    why = "a control is unavailable; a retry may help" if later else blocked.detail
+    message = f"The action was blocked ({blocked.code}): {why}."
+    reply = error_reply(call, UNAVAILABLE if later else BLOCKED, message, reason=blocked.code, **metadata)
+    # Without a call it may be no JSON-RPC caller, who would take a 200 for success.
+    return to_response(reply if call else reply._replace(status=BLOCKED.http_status))

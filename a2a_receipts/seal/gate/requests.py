@@ -1,0 +1,144 @@
+"""The requests that a gated agent may get. Each is taken apart and written anew, so nothing rides along. Pure."""
+
+import re
+import uuid
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+from urllib.parse import quote
+
+from ...base.errors import Malformed
+from ...format.receipt import SLOT as RECEIPT_SLOT
+from ...wire.calls import CANCEL, CARD, EXTENDED_CARD, GET, SEND, STREAM, SUBSCRIBE, Call
+from ...wire.dialects import REST_03, RPC_03, member, objects, snake_case
+from ..config import Upstream
+from ..format import canonical
+from ..format.seal import SLOT
+
+# Ids must reach the agent, so they are held to what cannot carry an instruction's punctuation or leave a path.
+_ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,127}")
+_UUID = re.compile(r"[0-9a-fA-F]{8}(?:-?[0-9a-fA-F]{4}){3}-?[0-9a-fA-F]{12}")
+_REST_ROUTES = {
+    SEND: "/message:send",
+    STREAM: "/message:stream",
+    GET: "/tasks/{id}",
+    CANCEL: "/tasks/{id}:cancel",
+    SUBSCRIBE: "/tasks/{id}:subscribe",
+    EXTENDED_CARD: "/extendedAgentCard",
+}
+_CARD_PATHS = ("/.well-known/agent-card.json", "/.well-known/agent.json")
+# These only shape the reply, so they may be asked for. They are not passed on.
+_DROPPED = ("historyLength", "acceptedOutputModes")
+
+
+class Rewritten(NamedTuple):
+    path: str  # encoded
+    envelope: dict[str, Any] | None  # the body; in a send, its message still lacks the part
+    action: Any = None
+    seals: Any = None
+
+
+def rewrite(call: Call, path: str, body: bytes, upstream: Upstream) -> Rewritten:
+    """`call` is what the interceptor read in this path and body. Raises Malformed for whatever is not understood."""
+    if call.operation == CARD and path in _CARD_PATHS and not body:
+        return Rewritten(path, None)
+    if call.operation not in _REST_ROUTES:
+        raise Malformed("a gated agent takes only messages, reading, cancelling and subscribing to tasks, and cards")
+    written = canonical.loads(body, len(body)) if body.strip() else {}
+    dialect = call.dialect
+    if dialect.legacy and upstream.tenant:
+        raise Malformed("A2A 0.3 cannot name this agent's tenant")
+    if path != (expected := _path(call, upstream)):
+        raise Malformed(f"this call is taken only at {expected}, by the paths in the gate's upstream settings")
+    given = member(written, "params", dict) if dialect.rpc else written
+    if member(given, "tenant", str) not in ((upstream.tenant,) if dialect.rpc else ("", upstream.tenant)):
+        raise Malformed("the call does not name this gate's tenant")
+    params: dict[str, Any] = {"tenant": upstream.tenant} if upstream.tenant and dialect.rpc else {}
+    action = seals = None
+    if call.sends:
+        _only(given, "the request", "tenant", "message", "configuration", "metadata")
+        _only(member(given, "metadata", dict), "the request's metadata", RECEIPT_SLOT)
+        params["message"], action, seals = _message(call, member(given, "message", dict))
+        if configuration := _configuration(member(given, "configuration", dict)):
+            params["configuration"] = configuration
+    else:
+        _only(given, "the request", "tenant", "id", "name", *_DROPPED)
+        if call.operation != EXTENDED_CARD and dialect.rpc:
+            params["id"] = _id(call.task_id)
+    if not dialect.rpc:
+        return Rewritten(quote(path, safe="/:"), params if call.sends else None, action, seals)
+    _only(written, "the call", "jsonrpc", "id", "method", "params")
+    rpc_id = call.rpc_id if type(call.rpc_id) is int and abs(call.rpc_id) < 2**53 else _id(call.rpc_id)
+    envelope = {"jsonrpc": "2.0", "id": rpc_id, "method": written["method"], "params": params}
+    return Rewritten(quote(path), envelope, action, seals)
+
+
+def check_http(call: Call, method: str, query_names: Iterable[str], coding: str) -> None:
+    if call.dialect.rpc and method != "POST":
+        raise Malformed("JSON-RPC calls are posted")
+    if coding.strip().lower() not in ("", "identity"):
+        raise Malformed("a gated agent takes no compressed request")
+    _only(dict.fromkeys(query_names, True), "the query", "A2A-Version", "historyLength")
+
+
+def body_with(rewritten: Rewritten, call: Call, verified_action: bytes) -> bytes:
+    """The send that reaches the agent. Its one part holds the verified bytes themselves."""
+    assert rewritten.envelope
+    data = canonical.loads(verified_action, len(verified_action))
+    part = {"data": {"data": data} if call.dialect is REST_03 else data}
+    part |= {"kind": "data"} if call.dialect is RPC_03 else {}
+    message = rewritten.envelope.get("params", rewritten.envelope)["message"]
+    message["content" if call.dialect is REST_03 else "parts"] = [part]
+    return canonical.dumps(rewritten.envelope)
+
+
+def _path(call: Call, upstream: Upstream) -> str:
+    root = upstream.rpc_path if call.dialect.rpc else upstream.rest_path
+    if root is None:
+        raise Malformed("this gate does not take calls in this binding")
+    if call.dialect.rpc:
+        return root
+    route = "/card" if call.dialect.legacy and call.operation == EXTENDED_CARD else _REST_ROUTES[call.operation]
+    prefix = "/v1" if call.dialect.legacy else f"/{upstream.tenant}" if upstream.tenant else ""
+    return root.rstrip("/") + prefix + (route.format(id=_id(call.task_id)) if "{id}" in route else route)
+
+
+def _message(call: Call, message: dict[str, Any]) -> tuple[dict[str, Any], Any, Any]:
+    parts_name = "content" if call.dialect is REST_03 else "parts"
+    _only(message, "the message", "messageId", "role", "kind", "metadata", parts_name)
+    metadata, parts = member(message, "metadata", dict), objects(message, parts_name)
+    _only(metadata, "the message's metadata", SLOT, RECEIPT_SLOT)
+    if len(parts) != 1 or "data" not in parts[0] or parts[0].get("kind") not in (None, "data"):
+        raise Malformed("a gated message has exactly one part, whose data is the action")
+    _only(parts[0], "the part", "data", "kind", "mediaType")
+    action = member(parts[0], "data", dict)
+    if call.dialect is REST_03:
+        _only(action, "the part's data", "data")
+        action = member(action, "data", dict)
+    rebuilt = {"messageId": _wordless(member(message, "messageId", str)), "role": "ROLE_USER"}
+    return rebuilt | ({"kind": "message", "role": "user"} if call.dialect is RPC_03 else {}), action, metadata.get(SLOT)
+
+
+def _configuration(given: dict[str, Any]) -> dict[str, bool]:
+    flags = ("blocking", "returnImmediately")
+    _only(given, "the configuration", *flags, *_DROPPED)
+    return {name: member(given, name, bool) for name in flags if name in given or snake_case(name) in given}
+
+
+def _only(holder: dict[str, Any], what: str, *names: str) -> None:
+    """SDKs write empty values for what they leave unset, and those carry nothing."""
+    allowed = {*names, *map(snake_case, names)}
+    if any(name not in allowed and value not in (None, "", [], {}) for name, value in holder.items()):
+        raise Malformed(f"{what} may hold only {', '.join(names)}")
+
+
+def _wordless(message_id: str) -> str:
+    """An agent may show its model the whole message, so an id that could spell something is replaced."""
+    if not message_id:
+        raise Malformed("a message needs a messageId")
+    return message_id if _UUID.fullmatch(message_id) else str(uuid.uuid5(uuid.NAMESPACE_OID, ascii(message_id)))
+
+
+def _id(value: Any) -> str:
+    if not (isinstance(value, str) and _ID.fullmatch(value)):
+        raise Malformed("an id must be up to 128 letters, digits, dots, hyphens and underscores")
+    return value

@@ -1,0 +1,293 @@
+"""The identity folder on disk. See docs/keys.md.
+
+did.json is the record of public keys, key-N.pem are the private ones, and identity.json names the one that signs.
+Each file is replaced atomically, in that order: key, document, pointer. So a crash at any point leaves a folder
+whose signing key is published.
+"""
+
+import json
+import math
+import os
+import re
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+from ..base.atomic import create_file, replace_file
+from ..base.encoding import printable
+from ..base.errors import ConfigError, Unresolvable
+from ..base.limits import Limits
+from ..did.document import Key, KeySet, read_keys
+from ..did.material import public_jwk
+from ..did.web import WebDid
+from ..format import jsontext
+from ..format.did_syntax import require_did
+from ..format.profile import BUILT_IN, Profile, load_profiles
+from .signer import PASSPHRASE_VARIABLE, LocalSigner, from_pem, is_encrypted, to_pem
+
+T = TypeVar("T")
+
+VERSION = 1
+_KEY_NAME = re.compile(r"key-([0-9]{1,9})")
+
+
+class Stored(NamedTuple):
+    did: str
+    active: str  # the signing key's name, which is its fragment
+    alg: str
+    document: dict[str, Any]
+    keys: list[Key]
+    prepared: str | None = None  # published, and to sign after the next rotation
+
+
+def key_name(key: Key) -> str:
+    return key.id.partition("#")[2]
+
+
+def multikey(profile: Profile, public_key: bytes) -> str:
+    from multiformats import multibase  # slow to import
+
+    return multibase.encode(profile.multicodec + public_key, "base58btc")
+
+
+def new_document(did: str) -> dict[str, Any]:
+    contexts = ["https://www.w3.org/ns/did/v1", "https://w3id.org/security/suites/jws-2020/v1"]
+    return {"@context": contexts, "id": did, "verificationMethod": [], "assertionMethod": []}
+
+
+def publish(document: dict[str, Any], name: str, profile: Profile, public_key: bytes) -> None:
+    """Adds a key as a JWK, the one encoding that both the reference verifier and DID libraries read."""
+    did, jwk = document["id"], public_jwk(profile, public_key)
+    method = {"id": f"{did}#{name}", "type": "JsonWebKey2020", "controller": did, "publicKeyJwk": jwk}
+    document["verificationMethod"].append(method)
+    document["assertionMethod"].append(method["id"])
+
+
+class KeyStore:
+    def __init__(self, folder: str | os.PathLike[str], passphrase: str | None = None) -> None:
+        self.folder = Path(folder).absolute()
+        self._passphrase = passphrase or os.environ.get(PASSPHRASE_VARIABLE) or None
+        self._pointer, self.document_path = self.folder / "identity.json", self.folder / "did.json"
+        self._watched = str(self._pointer), str(self.document_path)
+
+    def create(self, did: str, alg: str = "Ed25519") -> Stored:
+        """`did` may be the bare "did:key", which the new key completes."""
+        profile = load_profiles([alg])[alg]
+        private_key, name = profile.generate(), "key-1"
+        public_key = LocalSigner(private_key, {alg: profile}).public_key
+        if did == "did:key":
+            name = multikey(profile, public_key)
+            did = f"did:key:{name}"
+        else:
+            _check_new_did(did)
+        with self._writing(create=True), ExitStack() as undo:
+            if taken := [path for path in (self._pointer, self.document_path) if path.exists()]:
+                raise ConfigError(f"{taken[0]} already exists, and an identity is never overwritten")
+            document = new_document(did)
+            publish(document, name, profile, public_key)
+            for path, data, mode in (
+                (self.key_path(name), to_pem(private_key, self._passphrase), 0o600),
+                (self.document_path, _json(document), 0o644),
+                (self._pointer, _pointer_text(Stored(did, name, alg, document, [])), 0o644),
+            ):
+                create_file(path, data, mode)
+                undo.callback(path.unlink)  # half an identity would stand in the way of the next attempt
+            undo.pop_all()
+        return self.read()
+
+    def read(self) -> Stored:
+        if not self._pointer.exists():
+            raise ConfigError(f"{self.folder} holds no identity; make one with: a2a-receipts init")
+        pointer = jsontext.load_file(self._pointer)
+        if not isinstance(pointer, dict):
+            raise ConfigError(f"{self._pointer} is not a JSON object")
+        if (version := self._member(pointer, "version", int)) != VERSION:
+            raise ConfigError(f"{self._pointer} has version {version}; this release reads {VERSION}")
+        did, active, alg = (self._member(pointer, name, str) for name in ("did", "active_key", "alg"))
+        prepared = None if pointer.get("prepared_key") is None else self._member(pointer, "prepared_key", str)
+        did, document = require_did(did), jsontext.load_file(self.document_path)
+        return Stored(did, active, alg, document, self._keys(document, did, alg).keys, prepared)
+
+    def signer(self, stored: Stored) -> LocalSigner:
+        path = self.key_path(stored.active)
+        return LocalSigner(from_pem(self._read_key(path), self._passphrase, str(path)), load_profiles([stored.alg]))
+
+    def stamp(self) -> object:
+        """Differs after any change to the folder's state."""
+        pointer, document = map(os.stat, self._watched)
+        return pointer.st_ino, pointer.st_mtime_ns, document.st_ino, document.st_mtime_ns, document.st_size
+
+    def is_protected(self, stored: Stored) -> bool:
+        """Whether the signing key has a passphrase. If that key is lost, the newest one left decides."""
+        model = self._model_key(stored)
+        return is_encrypted(self._read_key(model)) if model else bool(self._passphrase)
+
+    def rotate(self, alg: str | None = None, *, prepare: bool = False) -> Stored:
+        """Signs with a new key from now on. The old ones stay published, so their receipts stay VALID.
+
+        With `prepare`, the new key is only published, and the next rotation starts to sign with it.
+        """
+        with self._writing():
+            stored = self.changeable()
+            if stored.prepared is None:
+                key = self._add_key(stored, alg or stored.alg, Limits.document_bytes)
+            else:
+                key = self._prepared_key(stored, stored.prepared, alg)
+            if prepare:
+                self._point(stored._replace(prepared=key_name(key)))
+            else:
+                self._point(stored._replace(active=key_name(key), alg=key.alg, prepared=None))
+        return self.read()
+
+    def revoke(self, name: str) -> Stored:
+        """Marks a key revoked. If it is the one that signs, a new key takes over first.
+
+        A prepared key falls with the one that signs: it lay in the same folder, and has no receipts to lose.
+        """
+        with self._writing():
+            stored = self.changeable()
+            name = key_name(self.find(stored, name))
+            if not _methods(stored, name):
+                raise ConfigError(f"{name} is not under verificationMethod by that id; edit {self.document_path}")
+            if name == stored.active:
+                if stored.prepared:
+                    _mark_revoked(stored, stored.prepared)
+                successor = self._add_key(stored, stored.alg, math.inf)
+                self._point(stored._replace(active=key_name(successor), prepared=None))
+            elif name == stored.prepared:
+                self._point(stored._replace(prepared=None))
+            _mark_revoked(stored, name)
+            replace_file(self.document_path, _json(stored.document))
+        return self.read()
+
+    @staticmethod
+    def find(stored: Stored, name: str) -> Key:
+        for key in stored.keys:
+            if key.id in (name, stored.did + name, f"{stored.did}#{name}"):
+                return key
+        raise ConfigError(f"there is no such key; see: a2a-receipts keys list ({stored.did})")
+
+    def changeable(self) -> Stored:
+        stored = self.read()
+        if stored.did.startswith("did:key:"):
+            raise ConfigError("a did:key is its key, so it cannot rotate or revoke; make a new identity")
+        for member in ("verificationMethod", "assertionMethod"):
+            if not isinstance(stored.document.setdefault(member, []), list):
+                raise ConfigError(f"{self.document_path}: {member} is not a list")
+        return stored
+
+    def _member(self, pointer: dict[str, Any], name: str, kind: type[T]) -> T:
+        if name not in pointer:
+            raise ConfigError(f"{self._pointer} has no {name}")
+        if type(value := pointer[name]) is not kind:
+            wanted = "text in quotes" if kind is str else "a whole number with no point or quotes"
+            raise ConfigError(f"{self._pointer}: {name} must be {wanted}, not {printable(json.dumps(value))}")
+        return value
+
+    def _add_key(self, stored: Stored, alg: str, document_bytes: float) -> Key:
+        # A running agent must be able to open the new key as it did the last: same passphrase, owner and mode.
+        model, protected = self._model_key(stored), self.is_protected(stored)
+        if model and protected:
+            from_pem(self._read_key(model), self._passphrase, str(model))
+        names = [path.stem for path in self.folder.glob("key-*.pem")] + [key_name(key) for key in stored.keys]
+        names += [method_id.partition("#")[2] for method_id, _ in self._keys(stored.document, stored.did, alg).skipped]
+        name = f"key-{1 + max([int(match[1]) for match in map(_KEY_NAME.fullmatch, names) if match], default=0)}"
+        profile = load_profiles([alg])[alg]
+        private_key = profile.generate()
+        public_key = LocalSigner(private_key, {alg: profile}).public_key
+        publish(stored.document, name, profile, public_key)
+        if len(text := _json(stored.document)) > document_bytes:
+            raise ConfigError(f"{self.document_path} would pass the {document_bytes} bytes that verifiers fetch")
+        pem = to_pem(private_key, self._passphrase if protected else None)
+        create_file(self.key_path(name), pem, None if model else 0o600, like=model or self._pointer)
+        replace_file(self.document_path, text)
+        return Key(f"{stored.did}#{name}", alg, public_key, math.inf, True)
+
+    def _prepared_key(self, stored: Stored, name: str, alg: str | None) -> Key:
+        key = self.find(stored, name)
+        if alg not in (None, key.alg):
+            raise ConfigError(f"{name} is already prepared, for {key.alg}; revoke it to choose another algorithm")
+        if key.revoked or self.signer(stored._replace(active=name, alg=key.alg)).public_key != key.public_key:
+            raise ConfigError(f"the prepared key {name} cannot sign; revoke it and rotate again")
+        return key
+
+    def _model_key(self, stored: Stored) -> Path | None:
+        if (current := self.key_path(stored.active)).exists():
+            return current
+        return max(self.folder.glob("key-*.pem"), key=lambda path: (len(path.name), path.name), default=None)
+
+    def _keys(self, document: Any, did: str, alg: str) -> KeySet:
+        try:
+            return read_keys(document, did, load_profiles([*BUILT_IN, alg]))
+        except Unresolvable as error:
+            raise ConfigError(f"{self.document_path}: {error}") from None
+
+    def key_path(self, name: str) -> Path:
+        # A did:key has one key, whose name is too long for a file.
+        return self.folder / f"{name if _KEY_NAME.fullmatch(name) else 'key-1'}.pem"
+
+    @staticmethod
+    def _read_key(path: Path) -> bytes:
+        try:
+            return path.read_bytes()
+        except OSError as error:
+            raise ConfigError(f"{path}: {error.strerror}") from None
+
+    def _point(self, stored: Stored) -> None:
+        replace_file(self._pointer, _pointer_text(stored))
+
+    @contextmanager
+    def _writing(self, *, create: bool = False) -> Iterator[None]:
+        """One writer at a time, so that a rotation cannot undo a revocation."""
+        import fcntl  # POSIX only, and only writers need it
+
+        try:
+            if create:
+                self.folder.mkdir(parents=True, exist_ok=True)
+            else:
+                self.read()  # for its message, if there is no identity
+            descriptor = os.open(self.folder, os.O_RDONLY)
+            try:
+                fcntl.flock(descriptor, fcntl.LOCK_EX)
+                yield
+            finally:
+                os.close(descriptor)
+        except OSError as error:
+            raise ConfigError(f"{self.folder}: {error.strerror}") from None
+
+
+def _ids(stored: Stored, name: str) -> tuple[str, str]:
+    return f"{stored.did}#{name}", f"#{name}"
+
+
+def _methods(stored: Stored, name: str) -> list[dict[str, Any]]:
+    listed = stored.document["verificationMethod"]
+    return [each for each in listed if isinstance(each, dict) and each.get("id") in _ids(stored, name)]
+
+
+def _mark_revoked(stored: Stored, name: str) -> None:
+    for method in _methods(stored, name):
+        method["revoked"] = True
+    asserting = stored.document["assertionMethod"]
+    asserting[:] = [each for each in asserting if each not in _ids(stored, name)]
+
+
+def _json(value: Any) -> bytes:
+    return json.dumps(value, indent=2).encode() + b"\n"
+
+
+def _pointer_text(stored: Stored) -> bytes:
+    pointer = {"version": VERSION, "did": stored.did, "active_key": stored.active, "alg": stored.alg}
+    return _json(pointer | ({"prepared_key": stored.prepared} if stored.prepared else {}))
+
+
+def _check_new_did(did: str) -> None:
+    require_did(did)
+    if did.startswith(("did:key:", "did:jwk:")):
+        raise ConfigError("that DID already names a key; for a new self-certifying one, give just did:key")
+    if did.startswith("did:web:"):
+        try:
+            WebDid(did)
+        except Unresolvable as error:
+            raise ConfigError(str(error)) from None

@@ -1,0 +1,1 @@
+"""The numbered checks, the policy and the verdict."""

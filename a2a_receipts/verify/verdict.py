@@ -1,0 +1,76 @@
+"""The result of the checks, and beside it the decision whether to accept."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+from ..base.encoding import printable, timestamp
+from ..base.errors import ReceiptsError
+from ..format.results import RESULTS, VALID, Reason
+
+
+class Refusal(NamedTuple):
+    """One demand of the policy that a receipt does not meet. docs/verifying.md lists the codes."""
+
+    code: str
+    detail: str
+
+
+@dataclass(slots=True)
+class Verdict:
+    """Truthy only when accepted."""
+
+    reason: Reason
+    detail: str
+    # Set once the signature holds. Until the result is VALID, it is anyone's word.
+    receipt: dict[str, Any] | None = None
+    refusals: tuple[Refusal, ...] = ()
+    not_checked: tuple[str, ...] = ()
+    key_source: str | None = None
+    key_fetched_at: float | None = None
+    did_document: Any = field(default=None, repr=False)
+    # The DID whose key signed. Set only when the result is VALID, and never from the receipt's mere word.
+    issuer: str | None = None
+
+    @property
+    def result(self) -> str:
+        return RESULTS[self.reason]
+
+    @property
+    def accepted(self) -> bool:
+        return self.reason is Reason.KEY_RESOLVED and not self.refusals
+
+    def __bool__(self) -> bool:
+        return self.accepted
+
+    def refused(self, code: str, detail: str) -> "Verdict":
+        return replace(self, refusals=(*self.refusals, Refusal(code, detail)))
+
+    def __str__(self) -> str:
+        causes = [] if self.result == VALID and self.refusals else [f"{self.reason}: {self.detail}"]
+        causes += [f"{code}: {detail}" for code, detail in self.refusals]
+        decision = "accepted" if self.accepted else "not accepted"
+        return printable(f"{self.result}, {decision} ({'; '.join(causes)})", 2000)
+
+    def to_json(self) -> dict[str, Any]:
+        receipt = self.receipt or {}
+        return {
+            "result": self.result,
+            "reason": str(self.reason),
+            "accepted": self.accepted,
+            "detail": self.detail,
+            "refusals": [refusal._asdict() for refusal in self.refusals],
+            "not_checked": list(self.not_checked),
+            "issuer": self.issuer,
+            "task_id": receipt.get("task_id"),
+            "content_id": receipt.get("content_id"),
+            "key_source": self.key_source,
+            "key_fetched_at": None if self.key_fetched_at is None else timestamp(self.key_fetched_at),
+        }
+
+
+class ReceiptRefused(ReceiptsError):
+    """A reply to our own call was not accepted."""
+
+    def __init__(self, verdict: Verdict) -> None:
+        super().__init__(verdict)
+        self.verdict = verdict
