@@ -11,7 +11,7 @@ from ..format.receipt import SLOT
 from ..format.results import Reason
 from ..ledger.bundle_check import BundleRules, check_bundle, is_bundle
 from ..verify.binding import ambiguous, no_receipt
-from ..verify.verdict import Verdict
+from ..verify.verdict import RefusalCode, Verdict
 from ..verify.verifier import Verifier
 from ..wire.events import WRAPPERS
 from .records import Record
@@ -73,7 +73,7 @@ async def check_job(verifier: Verifier, job: Job, dialect: str | None, rules: Bu
             continue
         verdict = await _check(verifier, each, dialect)
         if rules.held:  # or a bare receipt would seem to have passed a check that was never made
-            verdict = verdict.refused("NOT_IN_BUNDLE", "only a bundle can be compared with a --checkpoint")
+            verdict = verdict.refused(RefusalCode.NOT_IN_BUNDLE, "only a bundle can be compared with a --checkpoint")
         yield Checked(file, record.line, item, verdict)
 
 

@@ -8,7 +8,7 @@ from typing import Any
 from ..base.encoding import printable
 from ..format.results import INVALID, UNVERIFIABLE_KEY, Reason
 from ..verify.chain import Chain, Link, LinkState
-from ..verify.verdict import Verdict
+from ..verify.verdict import RefusalCode, Verdict
 from . import ACCEPTED, FAILED, REFUSED, UNVERIFIABLE
 from .checking import Checked
 from .records import STANDARD_INPUT
@@ -104,7 +104,9 @@ def in_json(checked: Checked, links: Sequence[Link] | None = None) -> str:
         more["upstream"] = [{"issuer": one.issuer, "content_id": one.content_id, "link": one.state} for one in links]
         # A script that reads only `accepted` must not miss a broken link.
         if broken := sum(link.state is not LinkState.HOLDS for link in links):
-            verdict = verdict.refused("BROKEN_LINK", f"of the receipts that it cites, {broken} could not be confirmed")
+            verdict = verdict.refused(
+                RefusalCode.BROKEN_LINK, f"of the receipts that it cites, {broken} could not be confirmed"
+            )
     return json.dumps(verdict.to_json() | more)
 
 

@@ -12,7 +12,7 @@ from ..ledger.protocol import Ledger
 from ..ledger.schema import hashed
 from ..ledger.sql import SqlLedger
 from ..verify import binding
-from ..verify.verdict import Verdict
+from ..verify.verdict import RefusalCode, Verdict
 from ..verify.verifier import Verifier
 from ..wire import refusals
 from ..wire.calls import PUSH, UNKNOWN, Call
@@ -71,7 +71,9 @@ class Admission:
         except LedgerUnavailable:
             message = "Whether the receipt was used before cannot be checked just now. A retry may help."
             return error_reply(call, refusals.UNAVAILABLE, message)
-        refused = [tokens[token].refused("ALREADY_USED", "an earlier request used this receipt") for token in spent]
+        refused = [
+            tokens[token].refused(RefusalCode.ALREADY_USED, "an earlier request used this receipt") for token in spent
+        ]
         for verdict in refused:
             self._record(call, verdict, ledger)
         return _refuse(call, refused[0]) if refused else None

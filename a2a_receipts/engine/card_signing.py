@@ -22,7 +22,7 @@ from ..format.canonical import canonical
 from ..format.did_syntax import KID, MAX_KID_CHARS
 from ..format.results import Reason
 from ..signing.identity import Identity
-from ..verify.verdict import Verdict
+from ..verify.verdict import RefusalCode, Verdict
 from ..verify.verifier import Verifier
 from ..wire.card_payload import card_payload, literal_card_payload, payload_covers, whole_card_digest
 from ..wire.cards import RewriteInterfaces, declare_extension, specified_payload
@@ -95,7 +95,9 @@ async def verify_card(card: Any, verifier: Verifier, is_expected: Callable[[str]
             if verdict.reason is Reason.BAD_SIGNATURE:
                 continue
             if not (header[_WHOLE] == whole if _WHOLE in header else covers):
-                return verdict.refused("UNSIGNED_MEMBERS", "the card has members that its signature does not cover")
+                return verdict.refused(
+                    RefusalCode.UNSIGNED_MEMBERS, "the card has members that its signature does not cover"
+                )
             return verdict if _WHOLE in header else replace(verdict, not_checked=("empty values",))
     return verdict
 

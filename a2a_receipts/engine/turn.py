@@ -8,7 +8,7 @@ from yarl import URL
 
 from ..base.errors import Malformed, cause_of
 from ..verify import binding
-from ..verify.verdict import Verdict
+from ..verify.verdict import RefusalCode, Verdict
 from ..wire.calls import Call
 from ..wire.dialects import PAUSED
 from ..wire.digests import TaskView, join_runs
@@ -76,7 +76,7 @@ class Turn:
             return verdict
         if not self._checker.is_expected(self._url, signer := verdict.receipt["signature"]["kid"].partition("#")[0]):
             why = f"{signer} is neither an issuer that you pinned nor a did:web on {self._url.origin()}"
-            verdict = verdict.refused("UNEXPECTED_ISSUER", why)
+            verdict = verdict.refused(RefusalCode.UNEXPECTED_ISSUER, why)
         sent = {*self._checker.conversations.get(self._key(view.task_id)).requests, *filter(None, [self._digest])}
         if sent and binding.request_digests(verdict) - sent:
             verdict = _unchecked(verdict, "the task's other messages, which this client did not send")
@@ -92,7 +92,7 @@ class Turn:
             try:
                 await asyncio.to_thread(view.complete, task, earlier)
             except Malformed as error:
-                return verdict.refused("OUTCOME_MISMATCH", str(error))
+                return verdict.refused(RefusalCode.OUTCOME_MISMATCH, str(error))
             if earlier is None:
                 verdict = _unchecked(verdict, "that the stream left out no artifact, nor the start of one")
         elif not view.has_every_start:

@@ -21,7 +21,7 @@ from ..format.receipt import SHA256_HEX, Receipt
 from ..format.results import Reason
 from ..verify.chain import Cited, cited_by
 from ..verify.trust import Trust
-from ..verify.verdict import Verdict
+from ..verify.verdict import RefusalCode, Verdict
 from ..verify.verifier import Verifier
 from . import merkle
 from .bundle import BUNDLE, VERSION
@@ -99,7 +99,9 @@ def _all_or_nothing(parts: list[Part], notes: list[str]) -> list[Part]:  # Step 
     for part in parts:
         part.verdict.not_checked += tuple(notes)
     return [
-        part._replace(verdict=part.verdict.refused("BUNDLE_NOT_ACCEPTED", "another part of the bundle does not hold"))
+        part._replace(
+            verdict=part.verdict.refused(RefusalCode.BUNDLE_NOT_ACCEPTED, "another part of the bundle does not hold")
+        )
         if part.verdict and not whole
         else part
         for part in parts

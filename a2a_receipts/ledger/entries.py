@@ -12,7 +12,7 @@ from ..format.claims import OUTCOME, claims_of
 from ..format.receipt import Receipt
 from ..format.results import UNVERIFIABLE_KEY, VALID, Reason
 from ..verify.policy import CLOCK_SKEW_SECONDS
-from ..verify.verdict import Verdict
+from ..verify.verdict import RefusalCode, Verdict
 from ..verify.verifier import Verifier
 from .database import Database
 from .merkle import leaf_hash
@@ -115,12 +115,12 @@ async def examine(tenants: Collection[str] | None, verifier: Verifier, columns: 
 
 def _judge(verdict: Verdict) -> list[tuple[str, str]]:
     for code, detail in verdict.refusals:
-        if code in ("UNTRUSTED_ISSUER", "ISSUER_MISMATCH"):
+        if code in (RefusalCode.UNTRUSTED_ISSUER, RefusalCode.ISSUER_MISMATCH):
             return [(FOREIGN_ISSUER, f"{detail}; name each of the log's issuers with --trust-issuer")]
     findings = [(REFUSED, f"{code}: {detail}") for code, detail in verdict.refusals]
     if verdict.result != VALID:
-        code = UNVERIFIABLE_KEY if verdict.result == UNVERIFIABLE_KEY else str(verdict.reason)
-        findings.insert(0, (code, verdict.detail))
+        why = UNVERIFIABLE_KEY if verdict.result == UNVERIFIABLE_KEY else str(verdict.reason)
+        findings.insert(0, (why, verdict.detail))
     return findings
 
 

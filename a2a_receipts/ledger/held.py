@@ -10,7 +10,7 @@ from ..format.profile import BUILT_IN, load_profiles
 from ..format.receipt import CheckFailed, Receipt, check_integrity
 from ..format.results import Reason
 from ..verify.trust import Trust
-from ..verify.verdict import Verdict
+from ..verify.verdict import RefusalCode, Verdict
 from ..verify.verifier import Verifier
 from .checkpoint import Head, read_checkpoint
 
@@ -35,7 +35,9 @@ def load_held(path: Path, trust: Trust | None = None) -> Held:
 
 async def verify_held(verifier: Verifier, held: Held) -> Verdict:
     verdict = await verifier.verify_value(held.receipt)
-    verdict.refusals = tuple(each for each in verdict.refusals if each.code != "NOT_FRESH")  # it is meant to be old
+    verdict.refusals = tuple(
+        each for each in verdict.refusals if each.code != RefusalCode.NOT_FRESH
+    )  # it is meant to be old
     return verdict
 
 

@@ -10,7 +10,7 @@ from ..format.claims import OUTCOME, REQUEST, claims_of
 from ..format.results import Reason
 from ..wire.digests import Outcome, TaskView
 from ..wire.events import TASK, Event
-from .verdict import Verdict
+from .verdict import RefusalCode, Verdict
 
 UNBOUND = "any task: the receipt was checked by itself"
 _UNSIGNED_PARTS = "artifact names, descriptions, metadata, history and the content behind URLs"
@@ -29,14 +29,18 @@ def bind(verdict: Verdict, outcome: Outcome, requests: Iterable[str] = ()) -> Ve
     left = [each for each in verdict.not_checked if each != UNBOUND]
     verdict = replace(verdict, not_checked=(*left, _UNSIGNED_PARTS, *([] if sent else [_ANY_REQUEST])))
     if receipt["task_id"] != outcome.task_id:
-        verdict = verdict.refused("TASK_MISMATCH", f"the receipt is for task {printable(receipt['task_id'])}")
+        verdict = verdict.refused(RefusalCode.TASK_MISMATCH, f"the receipt is for task {printable(receipt['task_id'])}")
     claimed = claims_of(receipt, OUTCOME)
     if len(claimed) != 1:
-        verdict = verdict.refused("OUTCOME_MISMATCH", "the receipt does not have exactly one a2a.outcome claim")
+        verdict = verdict.refused(
+            RefusalCode.OUTCOME_MISMATCH, "the receipt does not have exactly one a2a.outcome claim"
+        )
     elif (claimed[0].get("detail"), claimed[0].get("evidence_sha256")) != (outcome.state, outcome.digest):
-        verdict = verdict.refused("OUTCOME_MISMATCH", "the task's artifacts or status are not those that were signed")
+        verdict = verdict.refused(
+            RefusalCode.OUTCOME_MISMATCH, "the task's artifacts or status are not those that were signed"
+        )
     if not sent <= request_digests(verdict):
-        verdict = verdict.refused("REQUEST_MISMATCH", "the receipt does not answer the message that was sent")
+        verdict = verdict.refused(RefusalCode.REQUEST_MISMATCH, "the receipt does not answer the message that was sent")
     return verdict
 
 
@@ -54,13 +58,13 @@ def bind_event(verdict: Verdict, event: Event, limits: Limits) -> Verdict:
     if event.kind != TASK:
         return partial(verdict, "this is one event of a task, not the whole task")
     if view.outcome is None:
-        return verdict.refused("OUTCOME_MISMATCH", "the task has not finished")
+        return verdict.refused(RefusalCode.OUTCOME_MISMATCH, "the task has not finished")
     return bind(verdict, view.outcome)
 
 
 def ambiguous(verdict: Verdict, error: Malformed) -> Verdict:
-    return verdict.refused("AMBIGUOUS_TASK", str(error))
+    return verdict.refused(RefusalCode.AMBIGUOUS_TASK, str(error))
 
 
 def partial(verdict: Verdict, why: str) -> Verdict:
-    return verdict.refused("PARTIAL_VIEW", why)
+    return verdict.refused(RefusalCode.PARTIAL_VIEW, why)

@@ -10,7 +10,7 @@ from ..base.errors import ConfigError
 from ..did.document import Key
 from ..format.did_syntax import require_did
 from ..format.receipt import Receipt, Signed
-from .verdict import Refusal
+from .verdict import Refusal, RefusalCode
 
 CLOCK_SKEW_SECONDS = 300
 
@@ -47,25 +47,27 @@ class Policy:
         found = self.key_refusals(signed.did, signed.alg)
         if receipt["issuer"] != signed.did:
             named = printable(receipt["issuer"])
-            found += (Refusal("ISSUER_MISMATCH", f"it names {named} as issuer, but its key id is {signed.kid}"),)
+            found += (
+                Refusal(RefusalCode.ISSUER_MISMATCH, f"it names {named} as issuer, but its key id is {signed.kid}"),
+            )
         if twin := _case_twin(receipt, _MEMBERS) or _case_twin(receipt["signature"], _SIGNATURE_MEMBERS):
-            found += (Refusal("AMBIGUOUS_RECEIPT", f"some readers would take {twin} for {twin.casefold()}"),)
+            found += (Refusal(RefusalCode.AMBIGUOUS_RECEIPT, f"some readers would take {twin} for {twin.casefold()}"),)
         if self.max_age is not None and not -CLOCK_SKEW_SECONDS <= _age(receipt) <= self.max_age:
             issued_at = printable(receipt["issued_at"])
-            found += (Refusal("NOT_FRESH", f"{issued_at} is not within the last {self.max_age:g} seconds"),)
+            found += (Refusal(RefusalCode.NOT_FRESH, f"{issued_at} is not within the last {self.max_age:g} seconds"),)
         return found
 
     def key_refusals(self, did: str, alg: str) -> tuple[Refusal, ...]:
         found: tuple[Refusal, ...] = ()
         if not self.trusts(did):
-            found += (Refusal("UNTRUSTED_ISSUER", f"{did} is not among the trusted issuers"),)
+            found += (Refusal(RefusalCode.UNTRUSTED_ISSUER, f"{did} is not among the trusted issuers"),)
         if self.algorithms is not None and alg not in self.algorithms:
-            found += (Refusal("ALGORITHM_NOT_ALLOWED", f"{alg} is not among the allowed algorithms"),)
+            found += (Refusal(RefusalCode.ALGORITHM_NOT_ALLOWED, f"{alg} is not among the allowed algorithms"),)
         return found
 
     def use_refusals(self, key: Key | None) -> tuple[Refusal, ...]:
         if self.require_assertion_method and not (key and key.asserts):
-            return (Refusal("NOT_ASSERTION_METHOD", "no DID document lists the key under assertionMethod"),)
+            return (Refusal(RefusalCode.NOT_ASSERTION_METHOD, "no DID document lists the key under assertionMethod"),)
         return ()
 
 

@@ -1,6 +1,7 @@
 """The result of the checks, and beside it the decision whether to accept."""
 
 from dataclasses import dataclass, field, replace
+from enum import StrEnum
 from typing import Any, NamedTuple
 
 from ..base.encoding import printable, timestamp
@@ -8,11 +9,46 @@ from ..base.errors import ReceiptsError
 from ..format.results import RESULTS, VALID, Reason
 
 
-class Refusal(NamedTuple):
-    """One demand of the policy that a receipt does not meet. docs/verifying.md lists the codes."""
+class RefusalCode(StrEnum):
+    """Each member equals its name. docs/verifying.md and docs/seal-format.md say what they mean."""
 
-    code: str
+    # The policy
+    ISSUER_MISMATCH = "ISSUER_MISMATCH"
+    AMBIGUOUS_RECEIPT = "AMBIGUOUS_RECEIPT"
+    UNTRUSTED_ISSUER = "UNTRUSTED_ISSUER"
+    ALGORITHM_NOT_ALLOWED = "ALGORITHM_NOT_ALLOWED"
+    NOT_FRESH = "NOT_FRESH"
+    NOT_ASSERTION_METHOD = "NOT_ASSERTION_METHOD"
+    KEY_OF_ANOTHER_ISSUER = "KEY_OF_ANOTHER_ISSUER"
+
+    # The task that the receipt came with
+    TASK_MISMATCH = "TASK_MISMATCH"
+    OUTCOME_MISMATCH = "OUTCOME_MISMATCH"
+    REQUEST_MISMATCH = "REQUEST_MISMATCH"
+    UNEXPECTED_ISSUER = "UNEXPECTED_ISSUER"
+    PARTIAL_VIEW = "PARTIAL_VIEW"
+    AMBIGUOUS_TASK = "AMBIGUOUS_TASK"
+
+    # Chains, single use, bundles and cards
+    BROKEN_LINK = "BROKEN_LINK"
+    ALREADY_USED = "ALREADY_USED"
+    BUNDLE_NOT_ACCEPTED = "BUNDLE_NOT_ACCEPTED"
+    NOT_IN_BUNDLE = "NOT_IN_BUNDLE"
+    UNSIGNED_MEMBERS = "UNSIGNED_MEMBERS"
+
+    # Seals
+    NOT_APPROVED = "NOT_APPROVED"
+    EXPIRED = "EXPIRED"
+
+
+class Refusal(NamedTuple):
+    """One demand of the policy that a receipt does not meet."""
+
+    code: RefusalCode
     detail: str
+
+    def to_json(self) -> dict[str, str]:
+        return {"code": str(self.code), "detail": self.detail}
 
 
 @dataclass(slots=True)
@@ -42,7 +78,7 @@ class Verdict:
     def __bool__(self) -> bool:
         return self.accepted
 
-    def refused(self, code: str, detail: str) -> "Verdict":
+    def refused(self, code: RefusalCode, detail: str) -> "Verdict":
         return replace(self, refusals=(*self.refusals, Refusal(code, detail)))
 
     def __str__(self) -> str:
@@ -58,7 +94,7 @@ class Verdict:
             "reason": str(self.reason),
             "accepted": self.accepted,
             "detail": self.detail,
-            "refusals": [refusal._asdict() for refusal in self.refusals],
+            "refusals": [refusal.to_json() for refusal in self.refusals],
             "not_checked": list(self.not_checked),
             "issuer": self.issuer,
             "task_id": receipt.get("task_id"),

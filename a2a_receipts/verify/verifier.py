@@ -28,7 +28,7 @@ from ..format.results import Reason
 from ..wire.saved import read_saved
 from . import binding
 from .policy import Policy
-from .verdict import Refusal, Verdict
+from .verdict import Refusal, RefusalCode, Verdict
 
 _TEXT = (str, bytes)
 
@@ -170,7 +170,7 @@ class Verifier:
         else:
             reason, detail = Reason.KEY_RESOLVED, "the signing key is among the trusted keys"
             if signed.did not in issuers:
-                refusals += (Refusal("KEY_OF_ANOTHER_ISSUER", f"the key is not trusted for {signed.did}"),)
+                refusals += (Refusal(RefusalCode.KEY_OF_ANOTHER_ISSUER, f"the key is not trusted for {signed.did}"),)
         refusals += self.policy.use_refusals(None)
         issuer = signed.did if signed.did in (issuers or ()) else None
         not_checked = ("revocation", *self._not_checked)

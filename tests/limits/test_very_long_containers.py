@@ -11,7 +11,7 @@ from a2a_receipts.format.canonical import ITEMS_AT_ONCE, canonical, general
 IN_A_SMALL_MACHINE = """
 import resource
 from a2a_receipts.format.canonical import canonical
-from a2a_receipts.receipt import draft
+from a2a_receipts.format.receipt import draft
 
 value = {value}
 used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()

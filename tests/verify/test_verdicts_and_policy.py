@@ -13,6 +13,7 @@ from a2a_receipts.base.errors import ConfigError
 from a2a_receipts.format.claims import claim, merge, own_claim
 from a2a_receipts.format.results import Reason
 from a2a_receipts.interceptor import verify_receipt_result
+from a2a_receipts.verify.verdict import RefusalCode
 
 DOCUMENTS = documents(method())
 KEY = ISSUER.public.hex()
@@ -171,8 +172,12 @@ def test_past_the_cap_the_first_and_the_newest_claims_stay():
 
 
 def test_the_manual_lists_every_code():
-    files = [path for path in (ROOT / "a2a_receipts").rglob("*.py") if path.parent.name not in ("seal", "web")]
-    source = "".join(path.read_text() for path in files)
-    refusals = set(re.findall(r'(?:Refusal|\.refused)\(\s*"([A-Z_]+)"', source))
     listed = set(re.findall(r"^\| `([A-Z_]+)`", (ROOT / "docs/verifying.md").read_text(), re.M))
-    assert refusals and {*refusals, *Reason} - listed == set()
+    of_seals = {"NOT_APPROVED", "EXPIRED"}  # on the page about their format
+    assert {*RefusalCode, *Reason} - listed == of_seals
+
+
+def test_a_code_is_still_the_string_that_it_was():
+    assert [(code, str(code), json.dumps(code)) for code in RefusalCode] == [
+        (name, name, f'"{name}"') for name in RefusalCode.__members__
+    ]

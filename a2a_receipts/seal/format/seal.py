@@ -25,7 +25,7 @@ from ...did.resolver import Resolution
 from ...format.did_syntax import require_did
 from ...format.results import INVALID, UNVERIFIABLE_KEY, VALID
 from ...signing.identity import Identity
-from ...verify.verdict import Refusal
+from ...verify.verdict import Refusal, RefusalCode
 from ...verify.verifier import Verifier
 from . import canonical
 from .keys import ALG, KEY_BYTES, SIGNATURE_BYTES, named_keys, read_bytes, sealing_key, signature_holds
@@ -209,7 +209,7 @@ class SealVerdict:
         return self.accepted
 
     def to_json(self) -> dict[str, Any]:
-        refusals = [each._asdict() for each in self.refusals]
+        refusals = [each.to_json() for each in self.refusals]
         facts = {"result": self.result, "reason": self.reason, "accepted": self.accepted, "detail": self.detail}
         return facts | {"refusals": refusals, "not_checked": list(self.not_checked)}
 
@@ -238,13 +238,15 @@ async def verify_seal(
         if read.public_key not in keys:
             publishers = await _publishers(verifier or Verifier(), issuers, read.public_key)
             if "issuer" in read.members and read.text("issuer") not in publishers:
-                refusals.append(Refusal("ISSUER_MISMATCH", "the Seal names another issuer than the key's owner"))
+                refusals.append(
+                    Refusal(RefusalCode.ISSUER_MISMATCH, "the Seal names another issuer than the key's owner")
+                )
     except Blocked as failure:
         return SealVerdict(failure.code, failure.detail)
     except Malformed as error:
         return SealVerdict("MALFORMED", f"the action is unreadable: {error}")
     if (decision := read.text("decision")) != APPROVED:
-        refusals.append(Refusal("NOT_APPROVED", f"the decision is {printable(decision or 'not stated')}"))
+        refusals.append(Refusal(RefusalCode.NOT_APPROVED, f"the decision is {printable(decision or 'not stated')}"))
     if "expires_at" in read.members and not time.time() < (read.time("expires_at") or 0):
-        refusals.append(Refusal("EXPIRED", "the Seal is past its expiry"))
+        refusals.append(Refusal(RefusalCode.EXPIRED, "the Seal is past its expiry"))
     return SealVerdict("KEY_TRUSTED", "a named key signed this decision on exactly this action", tuple(refusals))
