@@ -13,6 +13,7 @@ from ..base.errors import Malformed
 from ..format import jsontext
 from ..format.results import Reason
 from ..verify import binding
+from ..verify.cards import verify_card
 from ..verify.verdict import Verdict
 from ..wire import media
 from ..wire.calls import CARD, EXTENDED_CARD, GET, LIST, asked_version, read_route
@@ -20,7 +21,6 @@ from ..wire.dialects import PAUSED, snake_case
 from ..wire.digests import TaskView
 from ..wire.events import ARTIFACT, ERROR, STATUS, Event, holds_payload, read_event
 from ..wire.sse import Frame, Framer
-from .card_signing import verify_card
 from .checker import ReplyChecker
 from .exchange import add_extension
 from .fetching import Ask, FetchTask, ask_for_task

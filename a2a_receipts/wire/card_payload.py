@@ -6,9 +6,12 @@ Both first read the card into A2A 1.0's model, so members unknown to 1.0 fall aw
 from hashlib import sha256
 from typing import Any
 
+from ..base.encoding import b64url
 from ..format.canonical import canonical
 from .cards import Card
 from .dialects import member, objects, spelling
+
+WHOLE_CARD = "card_sha256"  # in the protected header of our signatures
 
 _ANY = "any JSON"
 _IF_TRUE = "a flag that protobuf leaves out when false"
@@ -122,3 +125,7 @@ def _upgrade_scheme(scheme: Any) -> Any:
     flows = member(scheme, "flows", dict)
     only_flow = [(name, flows[name]) for name in _FLOWS if flows.get(name) is not None][:1]  # 1.0 allows one
     return {kind: scheme | {"location": scheme.get("in", scheme.get("location")), "flows": dict(only_flow)}}
+
+
+def signing_input(protected: str, payload: bytes) -> bytes:
+    return f"{protected}.{b64url(payload)}".encode()

@@ -10,11 +10,12 @@ from support import DID
 from a2a_receipts import Identity, Interceptor, Verifier
 from a2a_receipts.base.encoding import b64url
 from a2a_receipts.base.limits import Limits
-from a2a_receipts.engine.card_signing import CardWriter, verify_card
+from a2a_receipts.engine.card_signing import CardWriter
 from a2a_receipts.engine.request import Incoming
 from a2a_receipts.format.canonical import canonical
 from a2a_receipts.ledger.checkpoint import CHECKPOINT_PATH
 from a2a_receipts.seal.gate.relay import BLOCKED
+from a2a_receipts.verify.cards import verify_card
 from a2a_receipts.wire import refusals
 from a2a_receipts.wire.calls import read_route
 from a2a_receipts.wire.cards import specified_payload
