@@ -90,7 +90,7 @@ class Interceptor:
         subject_card = identity.card_url(public_url) if identity else ""
         if isinstance(ledger, str | os.PathLike):
             ledger = SqlLedger(ledger, self.limits)
-        if single_use and not isinstance(ledger, SqlLedger):
+        if single_use and not (ledger and ledger.durable):
             raise ConfigError('single use needs a durable ledger, such as ledger="receipts.db"')
         self.ledger: Ledger = ledger or MemoryLedger(self.limits)
         self._checkpoints: Checkpoints | None = None
@@ -100,15 +100,14 @@ class Interceptor:
         if identity:
             self._notary = Notary(identity, subject_card, self.ledger, self.verifier, self.limits)
             self._cards = CardWriter(identity, self.limits)
-            if isinstance(ledger, SqlLedger):
-                self._checkpoints = Checkpoints(identity, subject_card, ledger, self.limits)
+            if self.ledger.durable:
+                self._checkpoints = Checkpoints(identity, subject_card, self.ledger, self.limits)
         web = as_web(identity.did) if identity else None
         self._document_path = unquote(web.document_path) if web else None
 
     def close(self) -> None:
         """Stores what is still queued and closes the ledger's connection. It blocks; later use opens it again."""
-        if isinstance(self.ledger, SqlLedger):
-            self.ledger.close()
+        self.ledger.close()
 
     def task(self, task_id: str, *, tenant: str = "") -> TaskContext:
         """For work done outside the request that began it: `with interceptor.task(task_id) as task: ...`."""

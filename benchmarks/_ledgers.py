@@ -7,8 +7,8 @@ from hashlib import sha256
 from a2a_receipts.base.limits import Limits
 from a2a_receipts.format.canonical import canonical
 from a2a_receipts.format.claims import OUTCOME, REQUEST, claim
-from a2a_receipts.ledger.batch import Batch, Keep
-from a2a_receipts.ledger.protocol import TaskKey
+from a2a_receipts.ledger.batch import Batch
+from a2a_receipts.ledger.protocol import Keep, TaskKey
 from a2a_receipts.ledger.schema import open_database
 from a2a_receipts.signing.identity import sign_receipt
 
@@ -22,7 +22,7 @@ async def signed(identity, task_id):
     digest = sha256(task_id.encode()).hexdigest()
     claims = [claim(OUTCOME, "completed", digest), claim(REQUEST, "message", digest)]
     receipt = await sign_receipt(identity, "https://agent.example/.well-known/agent-card.json", task_id, claims)
-    return Keep(TaskKey(identity.did, "", task_id), digest, canonical(receipt))
+    return Keep(TaskKey(identity.did, "", task_id), digest, canonical(receipt), receipt["content_id"])
 
 
 async def build(path, identity, size):

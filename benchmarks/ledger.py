@@ -28,7 +28,7 @@ def operations(ledger, reader, size):
     """Each takes a fraction of the way through the log, and a new receipt."""
 
     async def append(given):
-        await ledger.keep(*given[1])
+        await ledger.keep(given[1])
 
     def look_up(given):
         (_,) = reader.issued(Filter(task_id=f"task-{int(given[0] * size)}"))

@@ -10,7 +10,6 @@ from ..base.limits import Limits
 from ..format.results import UNVERIFIABLE_KEY, Reason
 from ..ledger.protocol import Ledger
 from ..ledger.schema import hashed
-from ..ledger.sql import SqlLedger
 from ..verify import binding
 from ..verify.verdict import RefusalCode, Verdict
 from ..verify.verifier import Verifier
@@ -64,7 +63,6 @@ class Admission:
         """The last step, so that a request refused for another cause uses up nothing."""
         if not (self._single_use and verdicts):
             return None
-        assert isinstance(ledger, SqlLedger)
         tokens = {hashed("receipt", r["issuer"], r["content_id"]): each for each in verdicts if (r := each.receipt)}
         try:
             spent = await ledger.consume(tokens)

@@ -8,12 +8,12 @@ from ..base.errors import LedgerUnavailable, cause_of
 from ..base.limits import Limits
 from ..format.canonical import canonical
 from ..ledger.checkpoint import sign_checkpoint
-from ..ledger.sql import SqlLedger
+from ..ledger.protocol import Ledger
 from ..signing.identity import Identity
 
 
 class Checkpoints:
-    def __init__(self, identity: Identity, subject_card: str, ledger: SqlLedger, limits: Limits) -> None:
+    def __init__(self, identity: Identity, subject_card: str, ledger: Ledger, limits: Limits) -> None:
         self._identity = identity
         self._subject_card = subject_card
         self._ledger = ledger

@@ -12,7 +12,7 @@ from ..base.limits import Limits
 from ..format import jsontext
 from ..format.claims import OUTCOME, REQUEST, SUPERSEDES, Claim, claim, claims_of, merge
 from ..format.receipt import written
-from ..ledger.protocol import Ledger, TaskKey
+from ..ledger.protocol import Keep, Ledger, TaskKey
 from ..signing.identity import Identity, sign_receipt
 from ..signing.signer import LocalSigner
 from ..verify.verifier import Verifier
@@ -93,8 +93,11 @@ class Notary:
 
     async def _issue(self, task: TaskKey, outcome: Outcome, claims: list[Claim], *, if_unknown: bool) -> bytes | None:
         claims = [claim(OUTCOME, outcome.state, outcome.digest), *claims]
-        receipt = written(await sign_receipt(self.identity, self._subject_card, outcome.task_id, claims))
-        if kept := await self.ledger.keep(task, outcome.digest, receipt, claims, if_unknown):
+        signed = await sign_receipt(self.identity, self._subject_card, outcome.task_id, claims)
+        receipt = written(signed)
+        if kept := await self.ledger.keep(
+            Keep(task, outcome.digest, receipt, signed["content_id"], claims, if_unknown)
+        ):
             telemetry.count("receipts_issued" if kept == receipt else "receipts_repeated")
         return kept
 

@@ -1,39 +1,21 @@
 """Carries out a group of operations in order, with a few statements for the whole group."""
 
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 from ..base.limits import Limits
 from ..format import jsontext
 from ..format.canonical import canonical
-from ..format.claims import UPSTREAM, Claim, claims_of, merge
+from ..format.claims import UPSTREAM, Claim, merge
 from ..verify.verdict import Verdict
 from .database import Database
 from .merkle import Frontier, leaf_hash
-from .protocol import Citation, Recalled, TaskKey
-from .received import Receive, pin_cited, store_received
+from .protocol import Citation, Keep, Note, Recall, Recalled, Receive, TaskKey
+from .received import pin_cited, store_received
 from .schema import hashed
 from .tree import read_frontier
-
-
-class Note(NamedTuple):
-    task: TaskKey
-    claims: list[Claim]
-
-
-class Recall(NamedTuple):
-    task: TaskKey
-    outcome: str
-
-
-class Keep(NamedTuple):
-    task: TaskKey
-    outcome: str
-    receipt: bytes
-    claims: Sequence[Claim] = ()
-    if_unknown: bool = False
 
 
 class Run(NamedTuple):
@@ -115,11 +97,10 @@ class Batch:
 
     def _append(self, task: _Task, keep: Keep) -> bytes:
         frontier = self._frontier = self._frontier or read_frontier(self._database)
-        receipt = jsontext.loads(keep.receipt)
         position, hashes = frontier.size, frontier.append(leaf_hash(keep.receipt))
-        index = task.id_hash, task.scope, bytes.fromhex(keep.outcome), bytes.fromhex(receipt["content_id"])
+        index = task.id_hash, task.scope, bytes.fromhex(keep.outcome), bytes.fromhex(keep.content_id)
         self._leaves.append((position, self._now, keep.task.issuer, *index, hashes, keep.receipt))
-        self._cite([*claims_of(receipt, UPSTREAM), *keep.claims])
+        self._cite(keep.claims)
         task.receipts[keep.outcome], task.claims = keep.receipt, []
         return keep.receipt
 

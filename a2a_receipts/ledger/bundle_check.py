@@ -25,9 +25,10 @@ from ..verify.verdict import RefusalCode, Verdict
 from ..verify.verifier import Verifier
 from . import merkle
 from .bundle import BUNDLE, VERSION
-from .checkpoint import Head, read_checkpoint
+from .checkpoint import read_checkpoint
 from .held import Held, verify_held, was_genuine
 from .lineage import name_of
+from .protocol import Head
 
 OWN_DOCUMENTS = "the bundle's own documents"
 

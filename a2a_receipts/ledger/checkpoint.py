@@ -1,21 +1,14 @@
 """A log's size and root, signed as an ordinary receipt. It is not itself appended to the log."""
 
-from typing import NamedTuple
-
 from ..base.errors import Malformed
 from ..format.receipt import SHA256_HEX, Receipt
 from ..signing.identity import Identity, sign_receipt
+from .protocol import Head
 from .schema import LOG_ID
 
 CHECKPOINT = "ledger.checkpoint"
 CHECKPOINT_PATH = "/.well-known/a2a-receipts/checkpoint.json"
 VERSION = 1
-
-
-class Head(NamedTuple):
-    log_id: str
-    size: int
-    root: bytes
 
 
 async def sign_checkpoint(identity: Identity, subject_card: str, head: Head) -> Receipt:

@@ -12,7 +12,8 @@ from ..format.results import Reason
 from ..verify.trust import Trust
 from ..verify.verdict import RefusalCode, Verdict
 from ..verify.verifier import Verifier
-from .checkpoint import Head, read_checkpoint
+from .checkpoint import read_checkpoint
+from .protocol import Head
 
 
 class Held(NamedTuple):

@@ -1,15 +1,16 @@
 """The ledger of an interceptor that was given none: recent tasks only, and nothing survives a restart."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Collection
 from dataclasses import dataclass, field
 
+from ..base.errors import LedgerUnavailable
 from ..base.limits import Limits
 from ..base.lru import Lru
 from ..format.canonical import canonical
 from ..format.claims import Claim, merge
 from ..verify.verdict import Verdict
-from .protocol import Recalled, TaskKey
+from .protocol import Head, Keep, Recalled, TaskKey
 
 _OUTCOMES_PER_TASK = 8
 
@@ -21,6 +22,8 @@ class _Unfinished:
 
 
 class MemoryLedger:
+    durable = False
+
     def __init__(self, limits: Limits) -> None:
         self._limits = limits
         # Apart, so that a rush of short tasks does not push out the requests of a long one.
@@ -37,13 +40,12 @@ class MemoryLedger:
         receipts = self._finished.get(task) or {}
         return Recalled(receipts.get(outcome), next(reversed(receipts.values()), None), self._noted(task))
 
-    async def keep(
-        self, task: TaskKey, outcome: str, receipt: bytes, claims: Sequence[Claim] = (), if_unknown: bool = False
-    ) -> bytes | None:
+    async def keep(self, entry: Keep) -> bytes | None:
+        task = entry.task
         receipts = self._finished.get(task) or {}
-        if if_unknown and (receipts or self._noted(task)):
+        if entry.if_unknown and (receipts or self._noted(task)):
             return None
-        receipt = receipts.setdefault(outcome, receipt)
+        receipt = receipts.setdefault(entry.outcome, entry.receipt)
         if len(receipts) > _OUTCOMES_PER_TASK:
             del receipts[next(iter(receipts))]
         self._finished.put(task, receipts, sum(map(len, receipts.values())))
@@ -52,6 +54,18 @@ class MemoryLedger:
 
     def receive(self, verdict: Verdict, *, named: bool) -> None:
         """Nothing could read them back from here."""
+
+    async def consume(self, tokens: Collection[bytes]) -> list[bytes]:
+        raise LedgerUnavailable("a ledger in memory would forget what was used")
+
+    async def head(self) -> Head:
+        raise LedgerUnavailable("a ledger in memory keeps no log")
+
+    async def is_up(self) -> bool:
+        return True
+
+    def close(self) -> None:
+        """Nothing is queued."""
 
     def _noted(self, task: TaskKey) -> list[Claim]:
         unfinished = self._unfinished.get(task)

@@ -4,8 +4,8 @@ from typing import Any
 
 from ..base.errors import ConfigError, LedgerUnavailable
 from . import merkle
-from .checkpoint import Head
 from .held import Held
+from .protocol import Head
 from .reader import Issued, LedgerReader, damaged
 
 INCLUSION = "a2a-receipts/inclusion-proof"

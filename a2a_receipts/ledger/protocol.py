@@ -1,6 +1,6 @@
-"""What the interceptor needs from a ledger. Receipts cross it as their canonical bytes."""
+"""What a ledger can do, and the same operations as values. Receipts cross it as their canonical bytes."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple, Protocol
 
 from ..format.claims import UPSTREAM, Claim, claim
@@ -28,21 +28,60 @@ class Citation(Claim):
         self.verdict = verdict
 
 
+class Head(NamedTuple):
+    log_id: str
+    size: int
+    root: bytes
+
+
+class Note(NamedTuple):
+    task: TaskKey
+    claims: list[Claim]
+
+
+class Recall(NamedTuple):
+    task: TaskKey
+    outcome: str  # the digest in the a2a.outcome claim
+
+
+class Keep(NamedTuple):
+    task: TaskKey
+    outcome: str
+    receipt: bytes
+    content_id: str
+    claims: Sequence[Claim] = ()  # those that the receipt was made from, for the sake of the citations among them
+    if_unknown: bool = False
+
+
+class Receive(NamedTuple):
+    verdict: Verdict
+    named: bool  # a list of trusted issuers judged it
+
+
 class Ledger(Protocol):
+    durable: bool  # if not, it keeps no log and no tokens, so `head` and `consume` raise LedgerUnavailable
+
     async def note(self, task: TaskKey, claims: list[Claim]) -> None:
         """Adds to an unfinished task's claims, by `claims.merge`. Once the task has a receipt, this does nothing."""
 
-    async def recall(self, task: TaskKey, outcome: str) -> Recalled:
-        """`outcome` is the digest in the a2a.outcome claim."""
+    async def recall(self, task: TaskKey, outcome: str) -> Recalled: ...
 
-    async def keep(
-        self, task: TaskKey, outcome: str, receipt: bytes, claims: Sequence[Claim] = (), if_unknown: bool = False
-    ) -> bytes | None:
+    async def keep(self, entry: Keep) -> bytes | None:
         """Stores the receipt unless this outcome already has one, and returns the one that stands.
 
-        `claims` are those that the receipt was made from, for the sake of the citations among them.
         With `if_unknown`, a task that has any receipt or noted claim is left as it is, and the answer is None.
         """
 
     def receive(self, verdict: Verdict, *, named: bool) -> None:
-        """Records a receipt that we were shown, without waiting or raising. `named`: a trust list judged it."""
+        """Records a receipt that we were shown, without waiting or raising."""
+
+    async def consume(self, tokens: Collection[bytes]) -> list[bytes]:
+        """Gives those of the tokens that were used before. If there are none, all are now used."""
+
+    async def head(self) -> Head: ...
+
+    async def is_up(self) -> bool:
+        """Whether it can be read now, and the last write did not fail."""
+
+    def close(self) -> None:
+        """Stores what is still queued. It blocks; later use opens the ledger again."""

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple, Self
 from ..base.errors import LedgerUnavailable, Malformed
 from ..format import jsontext
 from . import merkle
-from .checkpoint import Head
 from .database import Location
+from .protocol import Head
 from .schema import hashed, open_database
 from .tree import read_frontier, read_nodes, tree_size
 

@@ -6,22 +6,17 @@ cited by one of our own tasks. The other rows are small, and only the most recen
 
 from dataclasses import replace
 from hashlib import sha256
-from typing import NamedTuple
 
 from ..base.errors import Malformed
 from ..base.limits import Limits
 from ..format.canonical import canonical
 from ..verify.verdict import Verdict
 from .database import Database
+from .protocol import Receive
 from .schema import hashed
 
 _SIGNATURE_MEMBERS = ("alg", "kid", "signer_public_key", "sig")
 _CITED_AT_ONCE = 1000
-
-
-class Receive(NamedTuple):
-    verdict: Verdict
-    named: bool
 
 
 def store_received(database: Database, arrivals: list[Receive], now: int, limits: Limits) -> None:

@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection
 from typing import TypeVar, cast
 
 from ..base import telemetry
@@ -11,11 +11,9 @@ from ..base.limits import Limits
 from ..format.claims import Claim
 from ..format.results import Reason
 from ..verify.verdict import Verdict
-from .batch import Keep, Note, Recall, Run
-from .checkpoint import Head
+from .batch import Run
 from .database import Database, Location, resolve_location
-from .protocol import Recalled, TaskKey
-from .received import Receive
+from .protocol import Head, Keep, Note, Recall, Recalled, Receive, TaskKey
 from .schema import open_database
 from .tree import read_frontier
 from .writer import Writer
@@ -25,6 +23,8 @@ T = TypeVar("T")
 
 class SqlLedger:
     """Opens the ledger, making it if need be. Each awaited write is durable when it returns, or raises."""
+
+    durable = True
 
     def __init__(self, location: Location, limits: Limits | None = None) -> None:
         self._location = resolve_location(location)
@@ -38,17 +38,14 @@ class SqlLedger:
     async def recall(self, task: TaskKey, outcome: str) -> Recalled:
         return cast(Recalled, await self._writer.submit(Recall(task, outcome)))
 
-    async def keep(
-        self, task: TaskKey, outcome: str, receipt: bytes, claims: Sequence[Claim] = (), if_unknown: bool = False
-    ) -> bytes | None:
-        return cast("bytes | None", await self._writer.submit(Keep(task, outcome, receipt, claims, if_unknown)))
+    async def keep(self, entry: Keep) -> bytes | None:
+        return cast("bytes | None", await self._writer.submit(entry))
 
     def receive(self, verdict: Verdict, *, named: bool) -> None:
         if verdict.reason is not Reason.NO_RECEIPT and not self._writer.offer(Receive(verdict, named)):
             telemetry.count("ledger_failures", operation="receive")
 
     async def consume(self, tokens: Collection[bytes]) -> list[bytes]:
-        """Gives those of the tokens that were used before. If there are none, all are now used."""
         given_up = threading.Event()  # while the transaction waited for its lock
 
         def work(database: Database) -> list[bytes]:
@@ -60,7 +57,6 @@ class SqlLedger:
             given_up.set()
 
     async def is_up(self) -> bool:
-        """Whether it can be read now, and the last write did not fail."""
         try:
             await self.head()
         except LedgerUnavailable:

@@ -10,7 +10,6 @@ from aiohttp import web
 
 from ..base.errors import ReceiptsError
 from ..interceptor import Interceptor, served_at
-from ..ledger.sql import SqlLedger
 from .config import upstream_origin
 from .relay import Relay
 
@@ -70,10 +69,9 @@ class Service:
 
     async def _ledger_is_up(self) -> bool:
         """A probe that timed out would take the proxy out after all, so the answer does not wait long."""
-        ledger = self._interceptor.ledger
         try:
             async with asyncio.timeout(self._interceptor.limits.settle_seconds / 2):
-                return not isinstance(ledger, SqlLedger) or await ledger.is_up()
+                return await self._interceptor.ledger.is_up()
         except TimeoutError:
             return False
 

@@ -10,7 +10,7 @@ from dataclasses import replace
 
 import pytest
 from support import DID
-from support.stores import OUTCOME, key, receipt_for, rows
+from support.stores import OUTCOME, entry, key, receipt_for, rows
 
 from a2a_receipts import Identity, Limits, Verifier
 from a2a_receipts.base.errors import ConfigError, LedgerUnavailable
@@ -59,9 +59,9 @@ def any_ledger(request, tmp_path):
 async def test_a_receipt_made_without_asking_is_kept_only_for_an_unknown_task(any_ledger, identity):
     ledger, receipt = any_ledger(), await receipt_for(identity, "t")
     await ledger.note(key("noted"), [FIRST])
-    assert await ledger.keep(key("noted"), OUTCOME, receipt, if_unknown=True) is None
+    assert await ledger.keep(entry(key("noted"), OUTCOME, receipt, if_unknown=True)) is None
     assert await ledger.recall(key("noted"), OUTCOME) == (None, None, [FIRST])
-    racing = (ledger.keep(key("t"), outcome, receipt, if_unknown=True) for outcome in (OUTCOME, OTHER))
+    racing = (ledger.keep(entry(key("t"), outcome, receipt, if_unknown=True)) for outcome in (OUTCOME, OTHER))
     assert await asyncio.gather(*racing) == [receipt, None]
     assert (await ledger.recall(key("t"), OTHER)).receipt is None
 
@@ -82,10 +82,13 @@ async def test_claims_gather_until_the_first_receipt_which_then_stands(any_ledge
     await ledger.note(task, [FIRST])
     await ledger.note(task, [SECOND, FIRST])
     assert await ledger.recall(task, OUTCOME) == (None, None, [FIRST, SECOND])
-    assert await asyncio.gather(ledger.keep(task, OUTCOME, one), ledger.keep(task, OUTCOME, rival)) == [one, one]
+    assert await asyncio.gather(ledger.keep(entry(task, OUTCOME, one)), ledger.keep(entry(task, OUTCOME, rival))) == [
+        one,
+        one,
+    ]
     await ledger.note(task, [FIRST])
     assert await ledger.recall(task, OTHER) == (None, one, [])
-    assert await ledger.keep(task, OTHER, later) == later
+    assert await ledger.keep(entry(task, OTHER, later)) == later
     assert await ledger.recall(task, OUTCOME) == (one, later, [])
 
 
@@ -98,7 +101,9 @@ async def test_tasks_stay_apart_whatever_their_names(any_ledger, identity):
         await ledger.note(task, [noted := claim(REQUEST, task.task_id[:9], f"{number:064x}")])
         assert await ledger.recall(task, OUTCOME) == (None, None, [noted])
         receipt = await receipt_for(identity, f"{number}{task.task_id[:9]}")
-        assert await ledger.keep(task, OUTCOME, receipt) == receipt == (await ledger.recall(task, OUTCOME)).receipt
+        assert (
+            await ledger.keep(entry(task, OUTCOME, receipt)) == receipt == (await ledger.recall(task, OUTCOME)).receipt
+        )
 
 
 async def test_unfinished_tasks_expire_and_their_claims_are_capped(any_ledger):
@@ -116,7 +121,7 @@ async def test_expired_and_finished_tasks_leave_no_row(durable, ledger_location,
     monkeypatch.setattr(time, "time", lambda: later)
     await ledger.note(key("new"), [FIRST])
     assert len(rows(ledger_location, "a2a_unfinished")) == 1
-    await ledger.keep(key("new"), OUTCOME, await receipt_for(identity, "new"))
+    await ledger.keep(entry(key("new"), OUTCOME, await receipt_for(identity, "new")))
     assert rows(ledger_location, "a2a_unfinished") == []
 
 
@@ -135,7 +140,7 @@ async def test_racing_replicas_keep_one_receipt_for_each_outcome_and_a_restart_f
 ):
     async def race(name):
         offers = [await receipt_for(identity, f"{name} {n}") for n in range(3)]
-        (kept,) = set(await asyncio.gather(*map(lambda r, o: r.keep(key(name), OUTCOME, o), replicas, offers)))
+        (kept,) = set(await asyncio.gather(*map(lambda r, o: r.keep(entry(key(name), OUTCOME, o)), replicas, offers)))
         return kept
 
     replicas = [durable() for _ in range(3)]
@@ -156,7 +161,7 @@ async def test_commits_are_grouped_off_the_loop_and_come_before_the_answer(
     threads, release, run, ledger = [], threading.Event(), Batch.run, durable()
     monkeypatch.setattr(Batch, "run", watched)
     receipts = [await receipt_for(identity, str(n)) for n in range(200)]
-    keeping = [asyncio.create_task(ledger.keep(key(str(n)), OUTCOME, each)) for n, each in enumerate(receipts)]
+    keeping = [asyncio.create_task(ledger.keep(entry(key(str(n)), OUTCOME, each))) for n, each in enumerate(receipts)]
     await asyncio.sleep(0.02)
     assert not any(each.done() for each in keeping)
     release.set()
@@ -209,7 +214,9 @@ async def test_strangers_stay_within_the_bound_while_trusted_and_cited_receipts_
         ledger.receive(await verifier.verify(verdict.receipt | {"task_id": "forged"}), named=True)
     ledger.receive(large, named=False)
     for name in "uv":
-        await ledger.keep(key(name), OUTCOME, await receipt_for(identity, name), [Citation(evicted), Citation(large)])
+        await ledger.keep(
+            entry(key(name), OUTCOME, await receipt_for(identity, name), [Citation(evicted), Citation(large)])
+        )
     stored = rows(ledger_location, "a2a_received", "pinned, receipt, document, verdict")
     assert sorted(row[1:3] for row in stored if row[0]) == sorted(
         (canonical(each.receipt), canonical(each.did_document)) for each in (trusted, early, evicted, large)
@@ -229,7 +236,7 @@ async def test_a_document_without_a_canonical_form_fails_no_commit(durable, ledg
 def test_workers_forked_after_use_share_the_log(durable, ledger_location, identity):
     async def keep(name):
         for number in range(10):
-            await ledger.keep(key(f"{name}{number}"), OUTCOME, await receipt_for(identity, f"{name}{number}"))
+            await ledger.keep(entry(key(f"{name}{number}"), OUTCOME, await receipt_for(identity, f"{name}{number}")))
 
     ledger, forking = durable(), multiprocessing.get_context("fork")
     asyncio.run(keep("before"))

@@ -23,6 +23,7 @@ from a2a_receipts.engine.offload import by_size
 from a2a_receipts.format.canonical import canonical
 from a2a_receipts.format.claims import claim
 from a2a_receipts.ledger.memory import MemoryLedger
+from a2a_receipts.ledger.protocol import Keep
 from a2a_receipts.ledger.sql import SqlLedger
 from a2a_receipts.wire.sse import Framer
 
@@ -129,14 +130,14 @@ async def test_unfinished_task_seconds(over, ledger, monkeypatch):
 async def test_remembered_tasks(over):
     ledger = MemoryLedger(Limits(remembered_tasks=5))
     for number in range(5 + over):
-        await ledger.keep(key(str(number)), OUTCOME, b"{}")
+        await ledger.keep(Keep(key(str(number)), OUTCOME, b"{}", ""))
     assert ((await ledger.recall(key("0"), OUTCOME)).receipt is None) == over
 
 
 async def test_remembered_bytes_of_which_receipts_get_half(over):
     ledger = MemoryLedger(Limits(remembered_bytes=2000))
-    await ledger.keep(key("old"), OUTCOME, bytes(500))
-    await ledger.keep(key("new"), OUTCOME, bytes(500 + over))
+    await ledger.keep(Keep(key("old"), OUTCOME, bytes(500), ""))
+    await ledger.keep(Keep(key("new"), OUTCOME, bytes(500 + over), ""))
     assert ((await ledger.recall(key("old"), OUTCOME)).receipt is None) == over
 
 

@@ -10,7 +10,8 @@ from a2a_receipts import Identity
 from a2a_receipts.base.encoding import b64url, from_base64
 from a2a_receipts.base.errors import ConfigError, Malformed
 from a2a_receipts.cli import main
-from a2a_receipts.ledger.checkpoint import Head, sign_checkpoint
+from a2a_receipts.ledger.checkpoint import sign_checkpoint
+from a2a_receipts.ledger.protocol import Head
 from a2a_receipts.seal import issue_seal, verify_seal
 from a2a_receipts.seal.format.keys import read_bytes
 from a2a_receipts.seal.format.seal import content_hash

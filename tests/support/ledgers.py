@@ -11,6 +11,7 @@ from a2a_receipts.ledger.merkle import Frontier, leaf_hash
 from a2a_receipts.ledger.protocol import TaskKey
 from a2a_receipts.ledger.sql import SqlLedger
 from support.command_line import issue, run
+from support.stores import entry
 
 
 def outcome_receipt(identity, task_id, *cited):
@@ -30,7 +31,7 @@ class Log:
                 ledger.receive(verdict, named=False)
             for each in receipts:
                 task = TaskKey(each["issuer"], tenant, each["task_id"])
-                await ledger.keep(task, each["claims"][0]["evidence_sha256"], canonical(each))
+                await ledger.keep(entry(task, each["claims"][0]["evidence_sha256"], canonical(each)))
 
         with closing(SqlLedger(self.location)) as ledger:
             asyncio.run(store())
