@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from .base.errors import ReceiptsError
     from .base.limits import Limits
-    from .engine.context import current_task
     from .interceptor import Interceptor
+    from .runtime.context import current_task
     from .signing.identity import Identity
     from .verify.policy import Policy
     from .verify.verdict import ReceiptRefused, Verdict
@@ -34,7 +34,7 @@ _HOMES = {
     "ReceiptsError": "base.errors",
     "Verdict": "verify.verdict",
     "Verifier": "verify.verifier",
-    "current_task": "engine.context",
+    "current_task": "runtime.context",
 }
 
 if not TYPE_CHECKING:

@@ -3,16 +3,17 @@
 import asyncio
 import json
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Any
 
-from .base.errors import ConfigError, Malformed
-from .engine.fetching import fetch_finished
-from .engine.offload import by_size
-from .engine.stamping import PartialView, report_unsigned
+from .base.errors import ConfigError
+from .core.server import ServerCall, report_unsigned
 from .format import jsontext
 from .interceptor import Interceptor
+from .runtime.driver import by_size
+from .runtime.fetching import through_hook
+from .wire.calls import SUBSCRIBE, Call
 from .wire.dialects import RPC_03
-from .wire.digests import TaskView
 from .wire.events import Event
 from .wire.saved import read_saved
 from .wire.splice import set_receipts
@@ -34,48 +35,31 @@ class PushSigner:
         whole_task: bool = False,
         tenant: str = "",
     ) -> None:
-        if interceptor._notary is None:
+        if interceptor.identity is None:
             raise ConfigError("signing pushes needs an interceptor with an identity")
-        self._notary = interceptor._notary
+        self._server = interceptor.server
         self._limits = interceptor.limits
-        self._get_task = get_task
+        self._fetch = get_task and partial(through_hook, get_task, ())
         self._whole_task = whole_task
         self._tenant = tenant
 
     async def sign(self, body: bytes) -> bytes:
         """The notification to send. It has a receipt if it ends a task and all went well; this never raises."""
-        view = TaskView(self._limits.artifacts_per_task)
         try:
             event = await by_size(len(body), self._limits, _read, body)
-        except Malformed as error:
+            # A push is one event of a subscription that the agent keeps for its caller.
+            call = Call(event.dialect, SUBSCRIBE, "", self._tenant)
+            state = ServerCall(call, self._server.issuer, self._limits, can_fetch=self._fetch is not None)
+            if not (changes := await self._server.run(self._fetch, state.receive([event], len(body)))):
+                return body
+            sent, receipt = body, changes[0][1]
+            if receipt and self._whole_task and (task := state.fetched):
+                whole = task.body if task.dialect is RPC_03 else {"task": task.body}
+                sent, event = await asyncio.to_thread(_rewritten, whole)
+            return await by_size(len(sent), self._limits, set_receipts, sent, [(event, receipt)])
+        except Exception as error:
             report_unsigned("", error)
             return body
-        receipt, sent = None, body
-        try:
-            await by_size(len(body), self._limits, view.apply, event)
-            if view.outcome:
-                async with asyncio.timeout(self._limits.signing_seconds):
-                    task = event if view.whole else await self._complete(view)
-                    receipt = await self._notary.receipt_for(self._tenant, view.outcome, task, [])
-                if self._whole_task and task is not event:
-                    whole = task.body if task.dialect is RPC_03 else {"task": task.body}
-                    sent, event = await asyncio.to_thread(_rewritten, whole)
-        except Exception as error:
-            report_unsigned(view.task_id, error)
-        if receipt is None and not event.is_occupied:
-            return body
-        return await by_size(len(sent), self._limits, set_receipts, sent, [(event, receipt)])
-
-    async def _complete(self, view: TaskView) -> Event:
-        if (get_task := self._get_task) is None:
-            raise PartialView("a status update is not the whole task, and there is no get_task to fetch it")
-
-        async def fetch(task_id: str) -> Event:
-            return read_saved(await get_task(task_id))
-
-        task = await fetch_finished(fetch, view.task_id)
-        await asyncio.to_thread(view.complete, task)
-        return task
 
 
 def _read(body: bytes) -> Event:

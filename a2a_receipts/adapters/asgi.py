@@ -10,10 +10,11 @@ from urllib.parse import unquote
 from multidict import CIMultiDict
 
 from ..base.errors import Malformed
-from ..engine.exchange import Exchange
-from ..engine.fetching import asking_headers
-from ..engine.request import Incoming
-from ..interceptor import Interceptor, served_at
+from ..interceptor import Interceptor
+from ..runtime.exchange import Exchange
+from ..runtime.fetching import asking_headers
+from ..runtime.incoming import Incoming
+from ..wire.paths import served_at
 from ..wire.refusals import Reply
 
 __all__ = ["ReceiptsMiddleware"]
@@ -34,7 +35,7 @@ class ReceiptsMiddleware:
         self._app = app
         self._interceptor = interceptor
         self._roots = served_at(paths)
-        self._concerns = interceptor.screen(self._roots)
+        self._concerns = interceptor.server.screen(self._roots)
 
     async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
         # ASGI does not say beforehand whether a body follows.
@@ -45,7 +46,10 @@ class ReceiptsMiddleware:
         ask = partial(self._ask, dict(scope), headers)
         incoming = Incoming(scope["method"], scope["path"], query, headers, body.read, native=scope, ask=ask)
         incoming.raw_path = (scope.get("raw_path") or b"").decode("latin-1")
-        exchange = await self._interceptor.begin(incoming, self._roots)
+        # FastAPI puts its own root_path into the scope only once the request is inside it.
+        mounts = scope.get("root_path"), getattr(self._app, "root_path", None)
+        incoming.mounts = tuple(each.rstrip("/") for each in mounts if each and isinstance(each, str))
+        exchange = await self._interceptor.server.begin(incoming, self._roots)
         body.put_back(incoming.taken)
         if exchange is None:
             return await self._app(scope, body.receive, send)

@@ -7,12 +7,13 @@ import httpx
 from multidict import CIMultiDict
 from yarl import URL
 
-from ..engine.checker import ReplyChecker
-from ..engine.fetching import asking_headers, read_bounded
-from ..engine.own_requests import may_be_a_call, peek, rejoined
-from ..engine.replies import expect_reply
+from ..runtime.client import Client
+from ..runtime.fetching import asking_headers
+from ..verify.expectations import Expectations
 from ..verify.verdict import Verdict
 from ..verify.verifier import Verifier
+from ..wire.bodies import peek, read_bounded, rejoined
+from ..wire.own_calls import may_be_a_call
 
 __all__ = ["ReceiptsTransport"]
 
@@ -32,9 +33,11 @@ class ReceiptsTransport(httpx.AsyncBaseTransport):
         on_verdict: Callable[[Verdict], object] | None = None,
         allow_messages: bool = False,
         verify_cards: bool = False,
+        strict: bool = False,
         transport: httpx.AsyncBaseTransport | None = None,
     ) -> None:
-        self._checker = ReplyChecker(verifier, issuer, enforce, on_verdict, allow_messages, verify_cards)
+        expected = Expectations(issuer, allow_messages=allow_messages, strict=strict)
+        self._client = Client(verifier, expected, enforce=enforce, on_verdict=on_verdict, verify_cards=verify_cards)
         self._transport = transport or httpx.AsyncHTTPTransport()
 
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
@@ -49,7 +52,8 @@ class ReceiptsTransport(httpx.AsyncBaseTransport):
 
     async def _exchange(self, request: httpx.Request) -> httpx.Response:
         headers, url = CIMultiDict(request.headers.multi_items()), URL(str(request.url), encoded=True)
-        pending = await expect_reply(self._checker, request.method, url, headers, await self._peek_body(request))
+        body, ask = await self._peek_body(request), partial(self._ask, request)
+        pending = await self._client.begin(request.method, url, headers, body, ask)
         if pending is None:
             return await self._transport.handle_async_request(request)
         request.headers[pending.extension_header] = headers[pending.extension_header]
@@ -66,7 +70,7 @@ class ReceiptsTransport(httpx.AsyncBaseTransport):
         if _is_decoded(response):
             del passed_on["Content-Encoding"]
             passed_on.pop("Content-Length", None)
-        stream = _Stream(pending.checked(_chunks(response), partial(self._ask, request)), response.aclose)
+        stream = _Stream(pending.checked(_chunks(response)), response.aclose)
         return httpx.Response(response.status_code, headers=passed_on, stream=stream, extensions=response.extensions)
 
     async def _peek_body(self, request: httpx.Request) -> bytes:
@@ -75,7 +79,7 @@ class ReceiptsTransport(httpx.AsyncBaseTransport):
             return b""
         if isinstance(stream, httpx.ByteStream):
             return b"".join(stream)
-        start = await peek(rest := aiter(stream), self._checker.limits.body_bytes)
+        start = await peek(rest := aiter(stream), self._client.limits.body_bytes)
         request.stream = _Stream(rejoined(start, rest), stream.aclose)
         return start
 
@@ -92,7 +96,7 @@ class ReceiptsTransport(httpx.AsyncBaseTransport):
             httpx.Request(method, url, headers=headers, content=body, extensions=call.extensions)
         )
         try:
-            return await read_bounded(_chunks(response), self._checker.limits.body_bytes)
+            return await read_bounded(_chunks(response), self._client.limits.body_bytes)
         finally:
             await response.aclose()
 

@@ -9,7 +9,8 @@ from typing import Any
 from aiohttp import web
 
 from ..base.errors import ReceiptsError
-from ..interceptor import Interceptor, served_at
+from ..interceptor import Interceptor
+from ..wire.paths import served_at
 from .config import upstream_origin
 from .relay import Relay
 

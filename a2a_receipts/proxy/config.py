@@ -12,8 +12,8 @@ from ..base.errors import ConfigError
 from ..base.limits import Limits
 from ..base.listening import Tls, address_of, is_wildcard, url_of
 from ..base.settings import about_file, build, read_with_flags
+from ..core.admission import Mode
 from ..did.web import as_web
-from ..engine.admission import Mode
 from ..ledger.database import resolve_location
 from ..verify.trust import Trust
 

@@ -16,10 +16,11 @@ from ..adapters.aiohttp.server import to_response
 from ..base import telemetry
 from ..base.errors import Malformed, cause_of
 from ..base.limits import KIB
-from ..engine.exchange import Exchange
-from ..engine.fetching import asking_headers, read_bounded
-from ..engine.request import Incoming
 from ..interceptor import Interceptor
+from ..runtime.exchange import Exchange
+from ..runtime.fetching import asking_headers
+from ..runtime.incoming import Incoming
+from ..wire.bodies import read_bounded
 from ..wire.calls import Call
 from ..wire.cards import move_interfaces
 from ..wire.media import is_event_stream
@@ -80,7 +81,7 @@ class Relay:
         incoming = Incoming(request.method, request.path, query, sent, read, request, partial(self._ask, sent, query))
         incoming.raw_path, incoming.cut_off = request.rel_url.raw_path, partial(_cut_off, incoming)
         try:
-            exchange = await self._interceptor.begin(incoming, self._roots, self._move)
+            exchange = await self._interceptor.server.begin(incoming, self._roots, self._move)
         finally:
             incoming.cut_off = None  # a reference cycle, which would keep the request until the collector runs
         if isinstance(exchange, Reply):
@@ -98,7 +99,6 @@ class Relay:
         if exchange and not exchange.touches_response:
             exchange = None
         if exchange:
-            exchange.withholds_unreadable_card = True  # it would lead callers past the proxy
             # We must be able to read the reply, and whole. The agent's validators are not for what we send on.
             sent["Accept-Encoding"] = "gzip" if header_rules.accepts_gzip(sent) and not streams else "identity"
             for name in ("If-None-Match", "If-Modified-Since", "Range"):

@@ -94,6 +94,10 @@ class Identity:
             telemetry.event(logging.ERROR, "identity_unusable", cause=str(error))
         return self._document
 
+    @property
+    def signs_locally(self) -> bool:
+        return isinstance(self._key.signer, LocalSigner)
+
     def signing_key(self) -> SigningKey:
         self._follow_folder()
         if self._published.revoked:

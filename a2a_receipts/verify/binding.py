@@ -39,13 +39,13 @@ def bind(verdict: Verdict, outcome: Outcome, requests: Iterable[str] = ()) -> Ve
         verdict = verdict.refused(
             RefusalCode.OUTCOME_MISMATCH, "the task's artifacts or status are not those that were signed"
         )
-    if not sent <= request_digests(verdict):
+    if not sent.issubset(request_digests(verdict)):
         verdict = verdict.refused(RefusalCode.REQUEST_MISMATCH, "the receipt does not answer the message that was sent")
     return verdict
 
 
-def request_digests(verdict: Verdict) -> set[str]:
-    return {str(each.get("evidence_sha256")) for each in claims_of(verdict.receipt or {"claims": []}, REQUEST)}
+def request_digests(verdict: Verdict) -> list[str]:
+    return [str(each.get("evidence_sha256")) for each in claims_of(verdict.receipt or {"claims": []}, REQUEST)]
 
 
 def bind_event(verdict: Verdict, event: Event, limits: Limits) -> Verdict:

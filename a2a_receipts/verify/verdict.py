@@ -1,9 +1,11 @@
 """The result of the checks, and beside it the decision whether to accept."""
 
+import logging
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import Any, NamedTuple
 
+from ..base import telemetry
 from ..base.encoding import printable, timestamp
 from ..base.errors import ReceiptsError
 from ..format.results import RESULTS, VALID, Reason
@@ -81,6 +83,9 @@ class Verdict:
     def refused(self, code: RefusalCode, detail: str) -> "Verdict":
         return replace(self, refusals=(*self.refusals, Refusal(code, detail)))
 
+    def leaving_open(self, what: str) -> "Verdict":
+        return replace(self, not_checked=(*self.not_checked, what))
+
     def __str__(self) -> str:
         causes = [] if self.result == VALID and self.refusals else [f"{self.reason}: {self.detail}"]
         causes += [f"{code}: {detail}" for code, detail in self.refusals]
@@ -102,6 +107,14 @@ class Verdict:
             "key_source": self.key_source,
             "key_fetched_at": None if self.key_fetched_at is None else timestamp(self.key_fetched_at),
         }
+
+
+def report(verdict: Verdict, where: str) -> None:
+    """Tells the operator of a verdict on live traffic."""
+    refusal = str(verdict.refusals[0].code) if verdict.refusals else ""
+    telemetry.count("verdicts", where=where, result=verdict.result, reason=str(verdict.reason), refusal=refusal)
+    if not verdict:
+        telemetry.event(logging.WARNING, "receipt_not_accepted", where=where, verdict=str(verdict))
 
 
 class ReceiptRefused(ReceiptsError):

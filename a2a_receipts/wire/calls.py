@@ -1,17 +1,19 @@
 """What a request asks of an agent, whichever dialect it is in."""
 
 import json
-import posixpath
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import parse_qs, quote, unquote
 
+from multidict import CIMultiDict
+
 from ..base.errors import Malformed
-from ..format.receipt import SLOT
+from ..format.receipt import EXT_URI, SLOT
 from .dialects import REST_03, REST_1, RPC_03, RPC_1, Dialect, exact_case, member, objects
 from .events import WRAPPERS, Event, bounded_id, read_event, read_payload, read_task_list
+from .paths import loose_path
 
 SEND, STREAM, GET, CANCEL, SUBSCRIBE, LIST = "send", "stream", "get", "cancel", "subscribe", "list"
 CARD, EXTENDED_CARD, PUSH_CONFIG, UNKNOWN = "card", "extended card", "push config", "unknown"
@@ -47,7 +49,6 @@ _ROUTE = re.compile(
 )
 # No spelling of a decoded path matches _ROUTE without one of these words.
 may_be_route = re.compile("message:|tasks|card|well-known", re.IGNORECASE).search
-_PLAIN_PATH = re.compile(r"(?:/[\w~:-][\w.~:-]*+)++", re.ASCII)
 
 
 @dataclass(slots=True)
@@ -104,16 +105,10 @@ class Call:
         return "POST", quote(self.base), json.dumps(body).encode()
 
 
-def normal_path(path: str) -> str:
-    """The most that any server might make of a decoded path, for asking whether it lies under another."""
-    return _loose_path(path).lower()
-
-
-def _loose_path(path: str) -> str:
-    if _PLAIN_PATH.fullmatch(path):
-        return path
-    # A router whose pattern ends in $ takes a path with a line break after it.
-    return posixpath.normpath("/" + re.sub(";[^/]*", "", path).replace("\\", "/").lstrip("/")).rstrip("/ \t\r\n")
+def add_extension(headers: CIMultiDict[str], name: str) -> None:
+    listed = [uri.strip() for line in headers.getall(name, ()) for uri in line.split(",") if uri.strip()]
+    if EXT_URI not in listed:
+        headers[name] = ", ".join([*listed, EXT_URI])
 
 
 def asked_version(header: str, query: str) -> str:
@@ -125,7 +120,7 @@ def read_route(method: str, path: str, query: str, version: str, roots: Sequence
     """The REST call or card fetch that a method and decoded path stand for. `roots` are where A2A is served."""
     if not may_be_route(path):
         return None
-    return _route(method, path, query, version, roots) or _route(method, _loose_path(path), query, version, roots)
+    return _route(method, path, query, version, roots) or _route(method, loose_path(path), query, version, roots)
 
 
 def read_escaped_route(method: str, raw_path: str, query: str, version: str, roots: Sequence[str] = ()) -> Call | None:

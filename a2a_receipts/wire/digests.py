@@ -66,10 +66,13 @@ class TaskView:
         self.state = "unknown"
         self.whole = False  # it has seen a Task, so no earlier artifact is missing
         self.replaced = False  # some delivered parts were overwritten later, and are not in the outcome
+        self.reordered = False  # artifacts were delivered in another order than the task has them
+        self.started = False  # it has seen any event of a task
         self.closed_by: str | None = None  # MESSAGE or ERROR, after which nothing may follow
         self.outcome: Outcome | None = None  # set once the view is terminal; right only if it is also whole
+        self.restated: Outcome | None = None  # that of the one Task which may follow a terminal status
         self._max_artifacts = max_artifacts
-        self._started = False
+        self._may_restate = False
         self._context_id = ""
         self._status_parts: list[Part] = []
         self._artifacts: dict[str, _RunningParts] = {}
@@ -88,13 +91,13 @@ class TaskView:
 
     def apply(self, event: Event) -> None:
         if self.ended:
-            raise Malformed("an event follows the last one")
-        if event.kind == ERROR or (event.kind == MESSAGE and not self._started):
+            return self._restate(event)
+        if event.kind == ERROR or (event.kind == MESSAGE and not self.started):
             self.closed_by = event.kind
             return
         if event.kind == MESSAGE:
             raise Malformed("a message stands among a task's events")
-        self._started = True
+        self.started = True
         self._identify(event)
         member(event.body, "metadata", dict)  # the receipt's place
         if event.kind == ARTIFACT:
@@ -105,6 +108,7 @@ class TaskView:
         self.state = event.state
         if self.state in TERMINAL:
             self._status_parts = message_parts(event.status_message, event.dialect)
+            self._may_restate = event.kind != TASK
             self._conclude()
 
     def complete(self, task: Event, earlier: Mapping[str, list[Run]] | None = None) -> None:
@@ -120,6 +124,14 @@ class TaskView:
             raise Malformed("the fetched task has another status than the stream")
         self._take_snapshot(task, earlier or {}, nothing_else=earlier is not None)
         self._conclude()
+
+    def _restate(self, event: Event) -> None:
+        closing = TaskView(self._max_artifacts, self.task_id)
+        if self._may_restate and event.kind == TASK:
+            closing.apply(event)
+        if closing.outcome is None:
+            raise Malformed("an event follows the last one")
+        self.restated, self._may_restate = closing.outcome, False
 
     def _identify(self, event: Event) -> None:
         task_id, context_id = event.task_id, bounded_id(member(event.body, "contextId", str))
@@ -145,6 +157,7 @@ class TaskView:
         delivered = join_runs(earlier, self.runs) if earlier or self._artifacts else {}
         artifacts, self._artifacts = objects(task.body, "artifacts"), {}
         self._check_count(len(artifacts))
+        begun = dict.fromkeys(name for name, runs in delivered.items() if runs[0].from_start) if delivered else {}
         for artifact in artifacts:
             artifact_id = bounded_id(member(artifact, "artifactId", str))
             parts = artifact_parts(artifact, task.dialect)
@@ -160,6 +173,7 @@ class TaskView:
         if delivered:
             raise Malformed("an artifact that was delivered is not in the task")
         self.whole = True
+        self.reordered |= bool(begun) and list(begun) != [name for name in self._artifacts if name in begun]
 
     def _check_count(self, artifacts: int) -> None:
         if artifacts > self._max_artifacts:

@@ -21,6 +21,7 @@ WRAPPERS = {
     "artifactUpdate": ARTIFACT,
     "artifact_update": ARTIFACT,
 }
+_PAYLOAD_NAMES = frozenset(name.casefold() for name in ("result", "tasks", "status", "artifacts", "history", *WRAPPERS))
 # Members that would let a reader who goes by shape take an object for another kind of event.
 _FOREIGN_MEMBERS = {
     TASK: ("artifact", "parts", "messageId", "message_id", *WRAPPERS),
@@ -107,10 +108,36 @@ def read_payload(payload: dict[str, Any], path: Path, dialect: Dialect, *, bare_
 
 
 def holds_payload(reply: dict[str, Any]) -> bool:
-    """Whether any reader could find a result in this. Error bodies have a status and a message too, but as text."""
+    """Whether a saved object is a task or holds one."""
     return any(
         isinstance(reply.get(name), dict | list) for name in ("result", "tasks", "status", "artifacts", *WRAPPERS)
     )
+
+
+def is_error(value: Any) -> bool:
+    """Whether every reader of a successful reply takes this for an error, and none finds a result beside it."""
+    if not (type(value) is dict and type(value.get("error")) in (dict, str) and value["error"]):
+        return False
+    return all(each is None for each in _payload_members(value))
+
+
+def may_show_payload(value: Any) -> bool:
+    """Whether a reader could find a result in what an HTTP status or an event's name calls an error."""
+    if type(value) is list:
+        return any(map(may_show_payload, value))
+    found = _payload_members(value) if type(value) is dict else [value]
+    # The official SDK parses a string once more.
+    return any(type(each) in (dict, list) or (type(each) is str and "{" in each) for each in found)
+
+
+def _payload_members(reply: dict[str, Any]) -> list[Any]:
+    """Errors have a status and a message too, but as plain values."""
+    folded = ((name.casefold(), value) for name, value in reply.items())
+    return [
+        value
+        for name, value in folded
+        if name in _PAYLOAD_NAMES and (type(value) in (dict, list) or name not in ("status", "message", "msg"))
+    ]
 
 
 def _checked(kind: str, body: dict[str, Any], path: Path, dialect: Dialect) -> Event:
@@ -124,8 +151,8 @@ def _result(value: Any, dialect: Dialect) -> tuple[dict[str, Any] | None, Path]:
     if type(value) is not dict:
         raise Malformed("a reply is not a JSON object")
     if exact_case(value).get("error") is not None:
-        if holds_payload(value):
-            raise Malformed("a reply holds both a result and an error")
+        if not is_error(value):
+            raise Malformed("a reply's error is empty, or has a result beside it")
         return None, ()
     if not dialect.rpc:
         return value, ()

@@ -31,6 +31,17 @@ UNVERIFIABLE = ErrorKind(-31090, 503, "UNAVAILABLE", "UNVERIFIABLE_KEY", "a2a-re
 UNAVAILABLE = ErrorKind(-31091, 503, "UNAVAILABLE", "UNAVAILABLE", "a2a-receipts")
 
 
+class Refuse(NamedTuple):
+    """An error in the agent's stead, whatever the dialect."""
+
+    kind: ErrorKind
+    message: str
+    facts: dict[str, str]
+
+    def reply(self, call: Call | None) -> Reply:
+        return error_reply(call, self.kind, self.message, **self.facts)
+
+
 def error_reply(call: Call | None, kind: ErrorKind, message: str, **metadata: str) -> Reply:
     """Without a call, as when the request could not be read, the error is in JSON-RPC's shape."""
     dialect = call.dialect if call else RPC_1

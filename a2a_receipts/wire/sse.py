@@ -9,14 +9,24 @@ from ..base.errors import Malformed
 _BOM = b"\xef\xbb\xbf"
 # Some readers split lines as str.splitlines does, and would find a hidden data line after one of these.
 _OTHER_BREAKS = re.compile(rb"[\x0b\x0c\x1c-\x1e]|\xc2\x85|\xe2\x80[\xa8\xa9]")
-_HARMLESS_FIELDS = (b"", b"event", b"id", b"retry")
+# A lenient reader might take another spelling of these two for them, or a line of JSON for an event.
+_IGNORED_FIELD = re.compile(rb"(?!data|event)[a-z][\w-]*|", re.IGNORECASE)
 
 
 @dataclass(slots=True)
 class Frame:
     raw: bytes
-    data: bytes = b""  # empty for comments and keep-alives
-    is_error: bool = False
+    data: bytes = b""  # empty for comments
+    name: bytes = b""  # of the event; the last one given counts
+    cut_short: bool = False  # by the stream's end
+
+    @property
+    def is_error(self) -> bool:
+        return self.name == b"error"
+
+    def for_any_reader(self) -> bytes:
+        """Some readers miss an event that follows a byte order mark, and some one that no blank line ends."""
+        return b"" if self.raw == _BOM else self.raw + b"\n\n" if self.cut_short and self.data else self.raw
 
     def with_data(self, data: bytes) -> bytes:
         """The same frame, with its other fields and its line ends, around other data."""
@@ -45,8 +55,8 @@ class Framer:
         self._line = 0  # start of the current line
         self._scanned = 0
         self._data: list[bytes] = []
-        self._is_error = False
-        self._fresh = True
+        self._name = b""
+        self._fresh = True  # a byte order mark may still come
         self._after_cr = False
         self._saw_lf = self._saw_lone_cr = False
 
@@ -56,6 +66,11 @@ class Framer:
     def feed(self, chunk: bytes) -> Iterator[Frame]:
         buffer = self._buffer
         buffer += chunk
+        if self._fresh and (len(buffer) >= len(_BOM) or not _BOM.startswith(buffer)):
+            self._fresh = False
+            if buffer.startswith(_BOM):
+                self._line = self._scanned = len(_BOM)
+                yield self._cut()
         next_lf = next_cr = -1  # remembered, so that each byte is searched once
         while self._scanned < len(buffer):
             if self._after_cr:
@@ -87,7 +102,7 @@ class Framer:
             if frame := self._take_line(line):
                 yield frame
         if self._start < len(self._buffer):
-            yield self._cut()
+            yield self._cut(short=True)
 
     def _find(self, byte: bytes) -> int:
         at = self._buffer.find(byte, self._scanned)
@@ -110,24 +125,21 @@ class Framer:
             raise Malformed("the stream mixes bare CR line ends with others, which readers split differently")
 
     def _take_line(self, line: bytes) -> Frame | None:
-        if self._fresh and line.startswith(_BOM):
-            raise Malformed("the stream starts with a byte order mark, after which some readers miss the first event")
-        self._fresh = False
         if not line:
             return self._cut()
         name, value = _field(line)
         if name == b"data":
             self._data.append(value)
-        elif name not in _HARMLESS_FIELDS or _OTHER_BREAKS.search(line):
-            raise Malformed("the stream has a line that is no event field")
+        elif _OTHER_BREAKS.search(line) or not (name == b"event" or _IGNORED_FIELD.fullmatch(name)):
+            raise Malformed("the stream has a line that readers could take differently")
         elif name == b"event":
-            self._is_error |= value.strip() == b"error"
-        elif not name and not self._data and not self._is_error:
+            self._name = value
+        elif not name and not self._data and not self._name:
             return self._cut()  # a keep-alive does not wait for a blank line
         return None
 
-    def _cut(self) -> Frame:
+    def _cut(self, *, short: bool = False) -> Frame:
         raw = bytes(memoryview(self._buffer)[self._start : self._line])
-        frame = Frame(raw, b"\n".join(self._data), self._is_error)
-        self._start, self._data, self._is_error = self._line, [], False
+        frame = Frame(raw, b"\n".join(self._data), self._name, short)
+        self._start, self._data, self._name = self._line, [], b""
         return frame

@@ -28,13 +28,13 @@ from a2a_receipts.base.errors import ConfigError, Malformed
 from a2a_receipts.cli import conformance
 from a2a_receipts.cli.checking import check_job, jobs_in
 from a2a_receipts.cli.records import read_records
-from a2a_receipts.engine.request import Incoming, Unreadable, read_request
 from a2a_receipts.format import jsontext
 from a2a_receipts.format.canonical import canonical, general
 from a2a_receipts.format.receipt import EXT_URI, PRIOR_SLOT, SLOT
 from a2a_receipts.ledger.bundle_check import BundleRules, check_bundle, is_bundle
 from a2a_receipts.ledger.held import load_held
 from a2a_receipts.proxy.config import load_config
+from a2a_receipts.runtime.incoming import Incoming, read_request
 from a2a_receipts.seal.config import load_gate_config
 from a2a_receipts.seal.format import canonical as seal_canonical
 from a2a_receipts.seal.revocations import read_revocations
@@ -43,6 +43,7 @@ from a2a_receipts.wire import card_payload, cards
 from a2a_receipts.wire.digests import TaskView
 from a2a_receipts.wire.events import STATUS, TASK
 from a2a_receipts.wire.inflate import Inflater
+from a2a_receipts.wire.requests import Unreadable
 from a2a_receipts.wire.saved import read_saved
 from a2a_receipts.wire.splice import set_receipts
 from a2a_receipts.wire.sse import Framer

@@ -162,7 +162,7 @@ async def test_a_receipt_passes_once_across_replicas(replica, agent, peer):
     assert [facts(each)["refusals"] for each in replies if "error" in each] == ["ALREADY_USED"] * 11
     respelt = receipt | {"signature": receipt["signature"] | {"note": "another copy"}}
     assert facts(await callers[1].call("send", **carrying(fresh, respelt)))["refusals"] == "ALREADY_USED"
-    assert len(agent.seen) == 1 and not any(each.interceptor._notary._unanswered for each in callers)
+    assert len(agent.seen) == 1 and not any(each.interceptor.server.issuer.unanswered for each in callers)
     assert receipt_of(await callers[2].call("send", **carrying(fresh)))
 
 

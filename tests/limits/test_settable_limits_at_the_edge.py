@@ -19,12 +19,12 @@ from support.stores import OUTCOME, key, rows
 from a2a_receipts import Interceptor, Limits, Verifier
 from a2a_receipts.base.errors import LedgerUnavailable, Unresolvable
 from a2a_receipts.did import cache
-from a2a_receipts.engine.offload import by_size
 from a2a_receipts.format.canonical import canonical
 from a2a_receipts.format.claims import claim
 from a2a_receipts.ledger.memory import MemoryLedger
 from a2a_receipts.ledger.protocol import Keep
 from a2a_receipts.ledger.sql import SqlLedger
+from a2a_receipts.runtime.driver import by_size
 from a2a_receipts.wire.sse import Framer
 
 pytestmark = pytest.mark.parametrize("over", [0, 1], ids=["at", "past"])

@@ -10,10 +10,10 @@ from support import DID
 from a2a_receipts import Identity, Interceptor, Verifier
 from a2a_receipts.base.encoding import b64url
 from a2a_receipts.base.limits import Limits
-from a2a_receipts.engine.card_signing import CardWriter
-from a2a_receipts.engine.request import Incoming
 from a2a_receipts.format.canonical import canonical
 from a2a_receipts.ledger.checkpoint import CHECKPOINT_PATH
+from a2a_receipts.runtime.cards import CardWriter
+from a2a_receipts.runtime.incoming import Incoming
 from a2a_receipts.seal.gate.relay import BLOCKED
 from a2a_receipts.verify.cards import verify_card
 from a2a_receipts.wire import refusals
@@ -115,8 +115,8 @@ async def test_whatever_the_interceptor_would_handle_concerns_it(tmp_path, roots
                 return chunks.pop() if chunks else b""
 
             request = Incoming(method, unquote(raw), "", CIMultiDict(), body and read, raw_path=raw)
-            if await interceptor.begin(request, roots) is not None:
+            if await interceptor.server.begin(request, roots) is not None:
                 handled += 1
-                assert interceptor.screen(roots)(request.path, bool(body)), (method, raw)
+                assert interceptor.server.screen(roots)(request.path, bool(body)), (method, raw)
     interceptor.close()
     assert handled > 100

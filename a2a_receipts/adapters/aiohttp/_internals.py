@@ -7,7 +7,7 @@ from typing import Any
 from aiohttp import StreamReader, web
 from multidict import CIMultiDict
 
-from ...engine.exchange import Exchange
+from ...runtime.exchange import Exchange
 
 
 def put_back(content: StreamReader, chunks: list[bytes]) -> None:
@@ -85,13 +85,13 @@ class ExchangeWriter:
         self._writer.enable_compression(*args, **kwargs)
 
     async def write_headers(self, status_line: str, headers: CIMultiDict[str]) -> None:
-        # aiohttp compresses after us, so the engine sees plain bytes and must not be told otherwise.
+        # aiohttp compresses after us, so the exchange sees plain bytes and must not be told otherwise.
         coding = headers.pop("Content-Encoding", None) if self._state.get("compresses") else None
         self._state.update(status_line=status_line, coding=coding, unsent=headers)
         await self._exchange.start(int(status_line.split(" ", 2)[1]), headers, self)
 
     def send_headers(self) -> None:
-        """The engine decides when they go."""
+        """The exchange decides when they go."""
 
     async def write(self, chunk: bytes, **_: Any) -> None:
         await self._exchange.write(bytes(chunk))
@@ -107,7 +107,7 @@ class ExchangeWriter:
             headers["Content-Encoding"] = self._state["coding"]
         if "Content-Length" in headers:
             writer.length = int(headers["Content-Length"])
-        elif writer.length is not None:  # the engine removed it, because a stream's length will change
+        elif writer.length is not None:  # the exchange removed it, because a stream's length will change
             writer.length = None
             if self._request.version >= (1, 1):
                 writer.enable_chunking()

@@ -7,7 +7,8 @@ from typing import Any
 from aiohttp import ClientPayloadError, ClientRequest, ClientResponse, StreamReader
 from aiohttp.payload import AsyncIterablePayload, BytesPayload, IOBasePayload
 
-from ...engine.own_requests import may_be_a_call, peek, rejoined
+from ...wire.bodies import peek, rejoined
+from ...wire.own_calls import may_be_a_call
 
 _FILE_CHUNK = 2**16
 

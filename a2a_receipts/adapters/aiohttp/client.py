@@ -7,11 +7,12 @@ from functools import partial
 from aiohttp import ClientHandlerType, ClientMiddlewareType, ClientRequest, ClientResponse
 from yarl import URL
 
-from ...engine.checker import ReplyChecker
-from ...engine.fetching import asking_headers, read_bounded
-from ...engine.replies import expect_reply
+from ...runtime.client import Client
+from ...runtime.fetching import asking_headers
+from ...verify.expectations import Expectations
 from ...verify.verdict import Verdict
 from ...verify.verifier import Verifier
+from ...wire.bodies import read_bounded
 from ._reader import PulledReader, peek_body, take_body
 
 
@@ -23,21 +24,24 @@ def receipts_client_middleware(
     on_verdict: Callable[[Verdict], object] | None = None,
     allow_messages: bool = False,
     verify_cards: bool = False,
+    strict: bool = False,
 ) -> ClientMiddlewareType:
     """For ClientSession(middlewares=[...]). A reply that is not accepted raises ReceiptRefused. See docs/clients.md."""
-    checker = ReplyChecker(verifier, issuer, enforce, on_verdict, allow_messages, verify_cards)
+    expected = Expectations(issuer, allow_messages=allow_messages, strict=strict)
+    client = Client(verifier, expected, enforce=enforce, on_verdict=on_verdict, verify_cards=verify_cards)
 
     async def middleware(request: ClientRequest, handler: ClientHandlerType) -> ClientResponse:
-        body = await peek_body(request, checker.limits.body_bytes)
-        pending = await expect_reply(checker, request.method, request.url, request.headers, body)
+        body = await peek_body(request, client.limits.body_bytes)
+        ask = partial(_ask, request, handler, client.limits.body_bytes)
+        pending = await client.begin(request.method, request.url, request.headers, body, ask)
         response = await handler(request)
         if pending is None:
             return response
         try:
             decoded = getattr(response.content, "total_compressed_bytes", None) is not None
             await pending.check_head(response.status, response.headers, decoded=decoded)
-            checked = pending.checked(take_body(response), partial(_ask, request, handler, checker.limits.body_bytes))
-            response.content = reader = PulledReader(response, checked, checker.limits.event_bytes)
+            checked = pending.checked(take_body(response))
+            response.content = reader = PulledReader(response, checked, client.limits.event_bytes)
             if not pending.streams:
                 await reader.fill_first()
         except BaseException:

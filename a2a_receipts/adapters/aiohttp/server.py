@@ -3,14 +3,16 @@
 import asyncio
 from collections.abc import Iterable
 from functools import partial
+from itertools import pairwise
 
 from aiohttp import web
 from aiohttp.typedefs import Handler, Middleware
 
 from ...base.errors import ConfigError, Malformed
-from ...engine.exchange import Exchange
-from ...engine.request import Incoming
-from ...interceptor import Interceptor, served_at
+from ...interceptor import Interceptor
+from ...runtime.exchange import Exchange
+from ...runtime.incoming import Incoming
+from ...wire.paths import served_at
 from ...wire.refusals import Reply
 from ._internals import ExchangeWriter, cut_off, put_back, send_through
 
@@ -20,7 +22,7 @@ def receipts_middleware(interceptor: Interceptor, *, paths: Iterable[str] | None
     if not isinstance(interceptor, Interceptor):
         raise ConfigError('receipts_middleware takes an Interceptor, such as Interceptor(Identity.load("identity"))')
     roots = served_at(paths)
-    concerns = interceptor.screen(roots)
+    concerns = interceptor.server.screen(roots)
 
     @web.middleware
     async def middleware(request: web.Request, handler: Handler) -> web.StreamResponse:
@@ -29,7 +31,7 @@ def receipts_middleware(interceptor: Interceptor, *, paths: Iterable[str] | None
         return await handler(request)
 
     async def intercept(request: web.Request, handler: Handler) -> web.StreamResponse:
-        incoming = describe(request)
+        incoming = _describe(request)
         # An earlier middleware may have read the body, which aiohttp then keeps.
         was_read = request.body_exists and not request.can_read_body
         if was_read:
@@ -38,7 +40,7 @@ def receipts_middleware(interceptor: Interceptor, *, paths: Iterable[str] | None
         else:
             incoming.cut_off = partial(cut_off, request)
         try:
-            exchange = await interceptor.begin(incoming, roots)
+            exchange = await interceptor.server.begin(incoming, roots)
         finally:
             if incoming.taken and not was_read:
                 put_back(request.content, incoming.taken)
@@ -58,7 +60,7 @@ def receipts_middleware(interceptor: Interceptor, *, paths: Iterable[str] | None
     return middleware
 
 
-def describe(request: web.BaseRequest) -> Incoming:
+def _describe(request: web.Request) -> Incoming:
     return Incoming(
         request.method,
         request.path,
@@ -67,9 +69,19 @@ def describe(request: web.BaseRequest) -> Incoming:
         partial(_read_chunk, request) if request.body_exists else None,
         native=request,
         raw_path=request.rel_url.raw_path,
+        mounts=_mounts(request),
         host_limit=request.client_max_size,
         inflated=request.body_exists and request.content.total_compressed_bytes is not None,
     )
+
+
+def _mounts(request: web.Request) -> tuple[str, ...]:
+    """The prefix of the sub-application whose middleware this is."""
+    for parent, child in pairwise(request.match_info.apps):
+        if child is request.app:
+            described = (resource.get_info() for resource in parent.router.resources())
+            return tuple(each["prefix"] for each in described if each.get("app") is child and "prefix" in each)
+    return ()
 
 
 async def _read_chunk(request: web.BaseRequest) -> bytes:

@@ -12,9 +12,9 @@ from aiohttp import web
 from ...base import telemetry
 from ...base.errors import ConfigError, Malformed, ReceiptsError
 from ...base.limits import Limits
-from ...engine.fetching import read_bounded
 from ...format import jsontext
 from ...signing.identity import Identity
+from ...wire.bodies import read_bounded
 from ..alerts.alerts import Alerts
 from ..config import AlertSettings
 from ..format.keys import sealing_key

@@ -27,11 +27,11 @@ from ...base import telemetry
 from ...base.encoding import timestamp
 from ...base.errors import ConfigError, Malformed
 from ...base.limits import Limits
-from ...engine.context import current
 from ...format import jsontext
 from ...format.claims import SEAL, claim
 from ...ledger.database import Database, Location
 from ...ledger.sql import SqlLedger
+from ...runtime.context import current
 from ...signing.identity import Identity
 from ...verify.verifier import Verifier
 from ..alerts.alert_store import DECOY, REFUSED
@@ -71,7 +71,7 @@ class Gate:
         self.config = config if isinstance(config, GateConfig) else load_gate_config(Path(config))
         verifier = verifier or Verifier()
         self.limits = verifier.limits
-        self.ledger = ledger if isinstance(ledger, SqlLedger) else SqlLedger(ledger, self.limits)
+        self.ledger = SqlLedger(ledger, self.limits) if isinstance(ledger, str | PathLike) else ledger
         self._owns_ledger = self.ledger is not ledger
         self.issuers = Issuers(self.config, verifier, agent, self.limits)
         self._knows_agent = agent is not None
@@ -130,7 +130,7 @@ class Gate:
         self._controls.awaited_runs.add(record["run_id"])
         try:
             if context := current.get():
-                await context._add([claim(SEAL, each["issuer"], each["sha256"]) for each in record["seals"]])
+                await context.record([claim(SEAL, each["issuer"], each["sha256"]) for each in record["seals"]])
             yield run
         finally:
             self._controls.awaited_runs.discard(record["run_id"])

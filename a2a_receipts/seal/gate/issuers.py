@@ -8,10 +8,10 @@ import aiohttp
 from ...base.errors import ConfigError, Malformed
 from ...base.limits import Limits
 from ...did.document import read_keys
-from ...engine.fetching import read_bounded
 from ...signing.identity import Identity
 from ...verify.policy import CLOCK_SKEW_SECONDS
 from ...verify.verifier import Verifier
+from ...wire.bodies import read_bounded
 from ..config import GateConfig, Issuer, tls_context
 from ..format.keys import named_keys
 from ..format.seal import Blocked, check_issuers_key

@@ -15,8 +15,8 @@ import aiohttp
 from ...base import telemetry
 from ...base.errors import ConfigError, Malformed, cause_of
 from ...base.limits import KIB
-from ...engine.fetching import read_bounded
 from ...format import jsontext
+from ...wire.bodies import read_bounded
 from ..config import tls_context
 from ..format import canonical
 from .gate import Gate

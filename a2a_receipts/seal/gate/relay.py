@@ -17,17 +17,19 @@ from yarl import URL
 from ...adapters.aiohttp.server import to_response
 from ...base.errors import Malformed
 from ...base.limits import Limits
-from ...engine.exchange import Exchange
-from ...engine.request import Incoming, Unreadable, read_request
 from ...format.receipt import EXT_URI
-from ...interceptor import Interceptor, served_at
+from ...interceptor import Interceptor
 from ...proxy import headers as header_rules
 from ...proxy.app import SERVICE, proxy_app
 from ...proxy.relay import Relay
 from ...proxy.sink import CallerSink
+from ...runtime.exchange import Exchange
+from ...runtime.incoming import Incoming, read_request
 from ...wire.calls import CARD, Call, asked_version
 from ...wire.inflate import inflate
+from ...wire.paths import served_at
 from ...wire.refusals import UNAVAILABLE, ErrorKind, Reply, error_reply
+from ...wire.requests import Unreadable
 from ..format import canonical
 from ..format.seal import SLOT, Blocked, content_hash
 from .concerns import CONCERNS_PATH, ConcernRoute
@@ -103,7 +105,7 @@ class GatedRelay(Relay):
         sent = header_rules.for_agent(kept, request.remote or "unknown", self._public, trust_forwarded=False)
         incoming = _incoming(request, body)
         incoming.ask = partial(self._ask, sent, "")
-        exchange = await self._interceptor.begin(incoming, self._roots, self._move)
+        exchange = await self._interceptor.server.begin(incoming, self._roots, self._move)
         if isinstance(exchange, Reply):
             if _SIGN_OF_SEALS in body:
                 blocked = Blocked("NOT_UNDERSTOOD", "the request, or a receipt in it, was refused before its Seals")

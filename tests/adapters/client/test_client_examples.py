@@ -77,7 +77,10 @@ async def test_a_receipt_is_cited_by_the_task_that_made_the_call_and_only_if_acc
         await opened.__aexit__(None, None, None)
     genuine, forged = caller.verdicts
     assert genuine and not forged
-    assert (cited({"claims": calling._claims}), reading._claims) == ([genuine.receipt["content_id"]], [])
+    assert (cited({"claims": calling._claims.gathered}), reading._claims.gathered) == (
+        [genuine.receipt["content_id"]],
+        [],
+    )
 
 
 def test_the_smallest_use_of_each_client():

@@ -1,16 +1,19 @@
-"""Getting the whole task, when a stream or a push showed only part of it."""
+"""Asking the agent for a whole task."""
 
 import asyncio
 import re
-from collections.abc import AsyncIterable, Awaitable, Callable
+from collections.abc import Awaitable, Callable
+from typing import Any
 
 from multidict import CIMultiDict, MultiMapping
 
 from ..base.errors import Malformed
+from ..base.limits import Limits
 from ..format import jsontext
 from ..wire.calls import Call
 from ..wire.dialects import TERMINAL
 from ..wire.events import TASK, Event, read_event
+from ..wire.saved import read_saved
 
 # Sends a method, an encoded path and a body to the agent, with the caller's credentials, and gives the reply's body.
 Ask = Callable[[str, str, bytes | None], Awaitable[bytes]]
@@ -28,15 +31,6 @@ def asking_headers(caller: MultiMapping[str]) -> CIMultiDict[str]:
     return headers
 
 
-async def read_bounded(chunks: AsyncIterable[bytes], limit: int) -> bytes:
-    body = bytearray()
-    async for chunk in chunks:
-        body += chunk
-        if len(body) > limit:
-            raise Malformed(f"the reply is larger than {limit} bytes")
-    return bytes(body)
-
-
 async def ask_for_task(ask: Ask, call: Call, task_id: str) -> Event:
     reply = await asyncio.to_thread(jsontext.loads, await ask(*call.get_task_request(task_id)))
     if (task := read_event(reply, call.dialect, bare_task=True)).kind != TASK or not task.task_id:
@@ -44,9 +38,14 @@ async def ask_for_task(ask: Ask, call: Call, task_id: str) -> Event:
     return task
 
 
-async def fetch_finished(fetch: FetchTask, task_id: str) -> Event:
-    for delay in _DELAYS:
-        if (task := await fetch(task_id)).state in TERMINAL:
-            return task
-        await asyncio.sleep(delay)
-    return await fetch(task_id)
+async def through_hook(get_task: Callable[..., Awaitable[Any]], arguments: tuple[Any, ...], task_id: str) -> Event:
+    return read_saved(await get_task(task_id, *arguments))
+
+
+async def fetch_finished(fetch: FetchTask, task_id: str, limits: Limits) -> Event:
+    async with asyncio.timeout(limits.signing_seconds):
+        for delay in _DELAYS:
+            if (task := await fetch(task_id)).state in TERMINAL:
+                return task
+            await asyncio.sleep(delay)
+        return await fetch(task_id)

@@ -1,16 +1,15 @@
-"""Tells a client's A2A calls from its other traffic, reading no more of an upload than that takes."""
+"""Tells a client's A2A calls from its other traffic."""
 
 import re
-from collections.abc import AsyncIterator
 from typing import NamedTuple
 
 from ..base.errors import Malformed
 from ..format import jsontext
-from ..wire.calls import SEND, Call, read_call
-from ..wire.dialects import member
-from ..wire.digests import request_digest
+from .calls import SEND, Call, read_call
+from .dialects import member
+from .digests import request_digest
 
-_STARTS_LIKE_JSON = re.compile(rb"[\s\xef\xbb\xbf]*+(?:[{\[]|\Z)")
+STARTS_LIKE_JSON = re.compile(rb"[\s\xef\xbb\xbf]*+(?:[{\[]|\Z)")
 # The caller chooses this label, so unlike a reply's it can be believed.
 _NEVER_A_CALL = re.compile("multipart/|ndjson|jsonl|json-seq", re.IGNORECASE)
 _NAMES_A_METHOD = re.compile(
@@ -28,27 +27,9 @@ def may_be_a_call(content_type: str) -> bool:
     return not _NEVER_A_CALL.search(content_type)
 
 
-async def peek(chunks: AsyncIterator[bytes], limit: int) -> bytes:
-    """All of a body that starts like JSON, to just past the limit; of any other, the first chunk."""
-    taken, is_json = bytearray(), False
-    while len(taken) <= limit and (chunk := await anext(chunks, None)) is not None:
-        taken += chunk
-        if not (is_json or _STARTS_LIKE_JSON.match(chunk)):
-            break
-        is_json = is_json or b"{" in chunk or b"[" in chunk
-    return bytes(taken)
-
-
-async def rejoined(start: bytes, rest: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
-    if start:
-        yield start
-    async for chunk in rest:
-        yield chunk
-
-
 def read_own_call(route: Call | None, path: str, body: bytes) -> OwnCall | None:
     """None for other traffic. Raises Malformed only for what is meant as A2A."""
-    if route is None and not _STARTS_LIKE_JSON.match(body):
+    if route is None and not STARTS_LIKE_JSON.match(body):
         return None
     try:
         call = read_call(route, path, jsontext.loads(body) if body.strip() else None)

@@ -7,6 +7,8 @@ protected header holds a digest of all of it.
 import asyncio
 import json
 import logging
+import re
+from hashlib import sha256
 
 from ..base import telemetry
 from ..base.encoding import b64url
@@ -16,6 +18,7 @@ from ..base.lru import Lru
 from ..format import jsontext
 from ..format.canonical import canonical
 from ..signing.identity import Identity
+from ..wire.calls import Call
 from ..wire.card_payload import (
     WHOLE_CARD,
     card_payload,
@@ -24,7 +27,12 @@ from ..wire.card_payload import (
     whole_card_digest,
 )
 from ..wire.cards import RewriteInterfaces, declare_extension, specified_payload
-from .offload import by_size
+from .context import TaskContext
+from .driver import by_size
+from .exchange import STALE_HEADERS, Exchange
+
+# Any application may serve GET /v1/card, and a name alone does not make its reply an agent's card.
+_CARD_WORDS = re.compile(rb'"(?:capabilities|skills|supportedInterfaces|additionalInterfaces|protocolVersion)"')
 
 
 class CardWriter:
@@ -64,3 +72,44 @@ class CardWriter:
             signature = {"protected": protected, "signature": b64url(await key.sign(message))}
             self._signed.put(message, signature, len(message))
         return signature
+
+
+class CardExchange(Exchange):
+    """With `move` we are a proxy. An unreadable card then raises Malformed, since it would lead callers past us."""
+
+    edits = True
+
+    def __init__(
+        self,
+        call: Call,
+        context: TaskContext,
+        echo_headers: list[str],
+        limits: Limits,
+        writer: CardWriter,
+        move: RewriteInterfaces | None,
+    ) -> None:
+        super().__init__(call, context, echo_headers, limits)
+        self._writer = writer
+        self._move = move
+        self._may_be_foreign = call.may_be_foreign
+
+    async def _edit_whole(self, body: bytes) -> bytes:
+        if not body:  # the answer to HEAD, whose headers are those of the agent's own card
+            for name in (*STALE_HEADERS, "Content-Length"):
+                self._headers.popall(name, None)
+        elif (changed := await super()._edit_whole(body)) is not body:
+            self._headers["ETag"] = f'W/"{sha256(changed).hexdigest()}"'
+            return changed
+        return body
+
+    async def _edit(self, body: bytes) -> bytes | None:
+        self._may_be_foreign = self._may_be_foreign and not _CARD_WORDS.search(body)
+        if self._may_be_foreign:
+            return None
+        return await self._writer.rewrite(body, in_result=self.call.dialect.rpc, move=self._move)
+
+    def _give_up(self, error: Malformed) -> None:
+        if not self._may_be_foreign:
+            if self._move:
+                raise error
+            telemetry.event(logging.WARNING, "card_unchanged", cause=str(error))

@@ -1,0 +1,123 @@
+"""Decides whether a request, with the receipts that it brings, reaches the agent."""
+
+from typing import Literal, get_args
+
+from ..base import telemetry
+from ..base.errors import ConfigError, LedgerUnavailable, Malformed
+from ..base.limits import Limits
+from ..format.results import UNVERIFIABLE_KEY, Reason
+from ..ledger.protocol import Receive
+from ..ledger.schema import hashed
+from ..verify import binding
+from ..verify.verdict import RefusalCode, Verdict, report
+from ..wire import refusals
+from ..wire.calls import PUSH, UNKNOWN, Call
+from ..wire.dialects import REST_03, REST_1
+from ..wire.digests import TaskView
+from ..wire.events import STATUS
+from ..wire.refusals import Refuse
+from ..wire.requests import Unreadable
+from ..wire.saved import read_saved
+from .needs import Compute, Consume, Steps, Verify
+from .tasks import PartialView, complete
+
+Mode = Literal["observe", "refuse", "require"]
+
+
+class Admission:
+    """`names_issuers` says that a list of trusted issuers judges each receipt."""
+
+    def __init__(self, mode: Mode, limits: Limits, *, single_use: bool, names_issuers: bool) -> None:
+        if mode not in get_args(Mode):
+            raise ConfigError(f"the mode must be one of {', '.join(get_args(Mode))}")
+        if mode == "require" and not names_issuers:
+            raise ConfigError("requiring receipts needs a list of trusted issuers, since anyone can make a DID")
+        if single_use and not names_issuers:
+            raise ConfigError("single use needs a list of trusted issuers, since anyone can make new receipts")
+        if single_use and mode == "observe":
+            raise ConfigError("single use refuses requests, which the mode observe never does")
+        self.mode = mode
+        self._limits = limits
+        self._single_use = single_use
+        self._names_issuers = names_issuers
+
+    def verdicts(self, call: Call, can_fetch: bool) -> Steps[tuple[Verdict, ...]]:
+        found: list[Verdict] = []
+        if call.operation == PUSH:
+            found.append((yield from self._push_verdict(call, can_fetch)))
+        else:
+            for receipt in call.receipts:
+                found.append((yield Verify(receipt, call.size)))
+        yield from self._record(call, found)
+        return tuple(found)
+
+    def refusal(self, call: Call, verdicts: tuple[Verdict, ...]) -> Refuse | None:
+        if self.mode != "observe" and not all(verdicts):
+            # A retry cannot help while any receipt is refused for good, so those come first.
+            return _refuse(min((each for each in verdicts if not each), key=_may_pass_later))
+        if self.mode == "require" and not verdicts and (call.sends or call.operation in (PUSH, UNKNOWN)):
+            message = "This agent requires a receipt from an issuer that it trusts, at metadata['signed-receipts/v1']."
+            return Refuse(refusals.REQUIRED, message, {"reason": Reason.NO_RECEIPT})
+        return None
+
+    def unreadable(self, problem: Unreadable) -> Refuse | None:
+        refused = self.mode == "require" or (self.mode == "refuse" and problem.suspect)
+        telemetry.count("unreadable_requests", action="refused" if refused else "passed")
+        kind = refusals.TOO_LARGE if problem.too_large else refusals.UNREADABLE
+        return Refuse(kind, f"The request cannot be checked for receipts: {problem}.", {}) if refused else None
+
+    def consume(self, call: Call, verdicts: tuple[Verdict, ...]) -> Steps[Refuse | None]:
+        if not self._single_use:
+            return None
+        tokens = {hashed("receipt", r["issuer"], r["content_id"]): each for each in verdicts if (r := each.receipt)}
+        try:
+            spent = yield Consume(tokens)
+        except LedgerUnavailable:
+            message = "Whether the receipt was used before cannot be checked just now. A retry may help."
+            return Refuse(refusals.UNAVAILABLE, message, {})
+        why = "an earlier request used this receipt"
+        refused = [tokens[token].refused(RefusalCode.ALREADY_USED, why) for token in spent]
+        yield from self._record(call, refused)
+        return _refuse(refused[0]) if refused else None
+
+    def _record(self, call: Call, verdicts: list[Verdict]) -> Steps[None]:
+        for verdict in verdicts:
+            report(verdict, "push" if call.operation == PUSH else "request")
+            yield Receive(verdict, self._names_issuers)
+
+    def _push_verdict(self, call: Call, can_fetch: bool) -> Steps[Verdict]:
+        try:
+            event = read_saved(call.params)
+            if event.dialect is REST_03:  # no SDK pushes that, and a handler that reads 1.0 would miss parts of it
+                event = read_saved(call.params, REST_1.name)
+            if event.receipt is None:
+                raise Malformed("the receipt is not in the event's metadata")
+        except Malformed as error:
+            return Verdict(Reason.MALFORMED, str(error))
+        verdict: Verdict = yield Verify(event.receipt, call.size)
+        if event.kind == STATUS and can_fetch and verdict:
+            view = TaskView(self._limits.artifacts_per_task)
+            try:
+                yield Compute(call.size, view.apply, (event,))
+                if view.outcome:
+                    yield from complete(view)
+                    return binding.bind(verdict, view.outcome)
+            except (PartialView, Malformed) as error:
+                return binding.partial(verdict, str(error))
+        bound: Verdict = yield Compute(call.size, binding.bind_event, (verdict, event, self._limits))
+        return bound
+
+
+def _may_pass_later(verdict: Verdict) -> bool:
+    return verdict.result == UNVERIFIABLE_KEY and not verdict.refusals
+
+
+def _refuse(verdict: Verdict) -> Refuse:
+    # Only codes go to the caller: why a fetch failed would let a stranger map our network.
+    codes = ",".join(each.code for each in verdict.refusals)
+    facts = {"result": verdict.result, "reason": str(verdict.reason), "refusals": codes}
+    if _may_pass_later(verdict):
+        message = "The receipt's key could not be resolved (UNVERIFIABLE_KEY). A retry may help."
+        return Refuse(refusals.UNVERIFIABLE, message, facts)
+    why = codes if verdict.reason in (Reason.KEY_RESOLVED, Reason.DID_UNRESOLVABLE) else verdict.reason
+    return Refuse(refusals.REFUSED, f"The receipt was not accepted ({verdict.result}: {why}).", facts)

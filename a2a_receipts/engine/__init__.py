@@ -1,1 +1,0 @@
-"""The interceptor's parts. They decide everything and touch no socket."""

@@ -1,0 +1,95 @@
+"""Beside a caller: opens a ClientCall for each A2A request, and meets its needs."""
+
+import inspect
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from multidict import CIMultiDict
+from yarl import URL
+
+from ..base.errors import ConfigError, Malformed
+from ..core.client import ClientCall
+from ..core.conversations import Conversations
+from ..core.needs import Deliver, Fetch, Need, Verify, VerifyCard
+from ..format.results import Reason
+from ..verify.cards import verify_card
+from ..verify.expectations import Expectations
+from ..verify.verdict import ReceiptRefused, Verdict, report
+from ..verify.verifier import Verifier
+from ..wire.calls import CARD, EXTENDED_CARD, add_extension, asked_version, read_route
+from ..wire.own_calls import read_own_call
+from .context import TaskContext, current
+from .driver import by_size
+from .fetching import Ask, FetchTask, ask_for_task, fetch_finished
+from .replies import CheckedReply
+
+
+class Client:
+    """docs/clients.md describes each argument."""
+
+    def __init__(
+        self,
+        verifier: Verifier | None,
+        expected: Expectations,
+        *,
+        enforce: bool,
+        on_verdict: Callable[[Verdict], object] | None,
+        verify_cards: bool,
+    ) -> None:
+        if not isinstance(verifier, Verifier | None):
+            raise ConfigError("the first argument is a Verifier; an issuer is given as issuer=...")
+        self._verifier = verifier or Verifier()
+        self.limits = self._verifier.limits
+        self._expected = expected
+        self._conversations = Conversations(self.limits)
+        self._enforce = enforce
+        self._on_verdict = on_verdict
+        self._verify_cards = verify_cards
+
+    async def begin(
+        self, method: str, url: URL, headers: CIMultiDict[str], body: bytes, ask: Ask
+    ) -> CheckedReply | None:
+        """None for other traffic. Asks for the extension in `headers`."""
+        route = read_route(method, url.path, url.raw_query_string, headers.get("A2A-Version", ""))
+        try:
+            own = await by_size(len(body), self.limits, read_own_call, route, url.path, body)
+        except Malformed as error:
+            verdict = Verdict(Reason.MALFORMED, f"no reply to this request can be checked: {error}")
+            await self._deliver(Deliver(verdict), None)
+            return None
+        if own is None:
+            return None
+        call = own.call
+        if not (call.yields_tasks or (self._verify_cards and call.operation in (CARD, EXTENDED_CARD))):
+            return None
+        add_extension(headers, call.dialect.extension_header)
+        state = ClientCall(own, url, self._expected, self._conversations, self.limits)
+        # The task that makes the call cites its receipt, wherever the reply comes to be read.
+        meet = partial(self._meet, partial(ask_for_task, ask, call), current.get())
+        says_a2a = "A2A-Version" in headers or bool(asked_version("", url.raw_query_string))
+        return CheckedReply(state, url, meet, self.limits, says_a2a=says_a2a)
+
+    async def _meet(self, fetch: FetchTask, citing: TaskContext | None, need: Need) -> Any:
+        match need:
+            case Verify():
+                return await self._verifier.verify_value(need.receipt, need.size)
+            case Deliver():
+                return await self._deliver(need, citing if need.cite else None)
+            case Fetch():
+                return await fetch_finished(fetch, need.task_id, self.limits)
+            case VerifyCard():
+                return await verify_card(need.card, self._verifier, need.is_expected)
+        raise NotImplementedError(type(need).__name__)
+
+    async def _deliver(self, need: Deliver, citing: TaskContext | None) -> None:
+        verdict = need.verdict
+        report(verdict, "reply")
+        if citing:
+            citing.ledger.receive(verdict, named=self._verifier.names_its_issuers)
+        if self._on_verdict and inspect.isawaitable(handled := self._on_verdict(verdict)):
+            await handled
+        if not verdict and (self._enforce or need.always_raise):
+            raise ReceiptRefused(verdict)
+        if verdict and citing:
+            await citing.cite(verdict)

@@ -1,0 +1,267 @@
+"""The HTTP response to one call: the agent's bytes go in, and come out with their receipts."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from typing import Any, Protocol, Self
+
+from multidict import CIMultiDict
+
+from ..base.errors import Malformed, cause_of
+from ..base.limits import Limits
+from ..core.needs import Steps
+from ..core.server import Change, ServerCall
+from ..format import jsontext
+from ..wire import media
+from ..wire.calls import Call, add_extension
+from ..wire.events import Event
+from ..wire.inflate import Inflater, inflate
+from ..wire.replies import read_frame
+from ..wire.splice import set_receipts
+from ..wire.sse import Frame, Framer
+from .context import TaskContext
+from .driver import by_size
+
+Headers = CIMultiDict[str]
+
+# They describe the agent's bytes, which are no longer what is sent.
+STALE_HEADERS = ("ETag", "Last-Modified", "Content-MD5", "Digest", "Content-Digest", "Repr-Digest", "Content-Encoding")
+
+
+class Sink(Protocol):
+    """The way on to the caller. `head` is called once, before any `body`."""
+
+    async def head(self, headers: Headers) -> None: ...
+
+    async def body(self, data: bytes) -> None: ...
+
+
+class Exchange:
+    """The adapter runs the handler inside `with exchange`. Then it either calls `rewrite` with a body that it has at
+    hand, or `start`, `write` and `finish` with one that arrives in pieces.
+
+    This class only echoes the extension header. Its subclasses edit the body, and pass bad content unchanged. They
+    raise Malformed only where nothing can be passed on.
+    """
+
+    edits = False
+
+    def __init__(self, call: Call, context: TaskContext, echo_headers: list[str], limits: Limits) -> None:
+        self.call = call
+        self.context = context
+        self.is_open = True
+        self.touches_response = self.edits or bool(echo_headers)
+        self._limits = limits
+        self._echo_headers = echo_headers
+        self._held: list[bytes] | None = None  # a body that must be whole before it can be read
+        self._held_size = 0
+
+    def __enter__(self) -> Self:
+        self.context.__enter__()
+        return self
+
+    def __exit__(self, *exception: Any) -> None:
+        self.close()
+        self.context.__exit__()
+
+    def close(self) -> None:
+        self.is_open = False
+
+    async def rewrite(self, status: int, headers: Headers, body: bytes) -> bytes:
+        """Changes `headers` in place."""
+        if self._read_head(status, headers) and self._fits(len(body)):
+            body = await self._edit_whole(body)
+        self.close()
+        return body
+
+    async def start(self, status: int, headers: Headers, sink: Sink) -> None:
+        self._sink = sink
+        if self._read_head(status, headers):
+            self._held = []
+        else:
+            await self._release([])
+
+    async def write(self, chunk: bytes) -> None:
+        if (held := self._held) is None:
+            return await self._sink.body(chunk) if chunk else None
+        held.append(chunk)
+        self._held_size += len(chunk)
+        if not self._fits(self._held_size):
+            await self._release(held)
+        elif str(self._held_size) == self._headers.get("Content-Length"):  # the handler may work on for long
+            await self.finish()
+
+    async def finish(self) -> None:
+        if (held := self._held) is not None:
+            held[:] = [await by_size(self._held_size, self._limits, b"".join, held)]
+            await self._release([await self._edit_whole(held[0])])
+        self.close()
+
+    async def _edit(self, body: bytes) -> bytes | None:
+        """None if it needs no change. Raises Malformed."""
+        raise NotImplementedError
+
+    def _give_up(self, error: Malformed) -> None:
+        raise NotImplementedError
+
+    def _read_head(self, status: int, headers: Headers) -> bool:
+        """Whether the body is to be edited."""
+        self._headers, self._content_type = headers, headers.get("Content-Type", "")
+        self._charsets = media.other_charsets(self._content_type)
+        for name in self._echo_headers:
+            add_extension(headers, name)
+        foreign = self.call.may_be_foreign and not media.is_json(self._content_type)
+        return self.edits and 200 <= status < 300 and status not in (204, 206) and not foreign
+
+    def _fits(self, size: int) -> bool:
+        if size > self._limits.body_bytes:
+            self._give_up(Malformed(f"the reply is larger than {self._limits.body_bytes} bytes"))
+        return size <= self._limits.body_bytes
+
+    async def _release(self, pieces: list[bytes]) -> None:
+        self._held = None
+        self.close()
+        await self._sink.head(self._headers)
+        for piece in pieces:
+            await self._sink.body(piece)
+
+    async def _edit_whole(self, body: bytes) -> bytes:
+        headers, plain, limit = self._headers, body, self._limits.body_bytes
+        try:
+            if coding := headers.get("Content-Encoding"):
+                plain = await by_size(limit, self._limits, inflate, body, coding, limit)
+            self._require_utf_8(plain)
+            changed = await self._edit(plain)
+        except Exception as error:
+            self._give_up(_as_malformed(error))
+            return body
+        if changed is None:
+            return body
+        for name in STALE_HEADERS:
+            headers.popall(name, None)
+        if "Content-Length" in headers:
+            headers["Content-Length"] = str(len(changed))
+        return changed
+
+    def _require_utf_8(self, data: bytes) -> None:
+        if not media.reads_as_utf_8(data, self._charsets):
+            raise Malformed("the reply's charset is not UTF-8")
+
+
+class TaskExchange(Exchange):
+    """`write` raises Malformed for a stream whose compression turns out corrupt after its head has gone."""
+
+    edits = True
+
+    def __init__(
+        self,
+        state: ServerCall,
+        context: TaskContext,
+        echo_headers: list[str],
+        limits: Limits,
+        run: Callable[[Steps[list[Change]]], Awaitable[list[Change]]],
+    ) -> None:
+        super().__init__(state.call, context, echo_headers, limits)
+        self._state = state
+        self._run = run
+        self._inflater: Inflater | None = None  # set for an event stream
+
+    def close(self) -> None:
+        self._state.close()
+        self.is_open = False
+
+    async def rewrite(self, status: int, headers: Headers, body: bytes) -> bytes:
+        if not media.is_event_stream(headers.get("Content-Type", "")):
+            return await super().rewrite(status, headers, body)
+        pieces, before = _Collector(), headers.copy()
+        await self.start(status, headers, pieces)
+        try:
+            await self.write(body)
+        except Malformed:
+            headers.clear()
+            headers.extend(before)
+            return body
+        await self.finish()
+        return b"".join(pieces)
+
+    async def start(self, status: int, headers: Headers, sink: Sink) -> None:
+        await super().start(status, headers, sink)
+        if self._held is None or not media.is_event_stream(self._content_type):
+            return
+        try:
+            self._inflater = Inflater(headers.get("Content-Encoding"))
+        except Malformed as error:
+            self._give_up(error)
+            return await self._release([])
+        self._held = None
+        self._framer: Framer | None = Framer(self._limits.event_bytes)
+        # A keep-alive may be written by another asyncio task while an event waits for its signature.
+        self._turn = asyncio.Lock()
+        for name in (*STALE_HEADERS, "Content-Length"):
+            headers.popall(name, None)
+        await sink.head(headers)
+
+    async def write(self, chunk: bytes) -> None:
+        if self._inflater is None:
+            return await super().write(chunk)
+        async with self._turn:
+            try:
+                for piece in self._inflater.feed(chunk):
+                    await self._pass_frames(piece)
+            except Malformed as error:
+                self._give_up(error)
+                raise
+
+    async def finish(self) -> None:
+        if self._inflater is not None:
+            async with self._turn:
+                await self._pass_frames(None)
+        await super().finish()
+
+    async def _pass_frames(self, chunk: bytes | None) -> None:
+        if (framer := self._framer) is None:
+            return await self._sink.body(chunk) if chunk else None
+        try:
+            for frame in framer.close() if chunk is None else framer.feed(chunk):
+                await self._sink.body(await self._edit_frame(frame) if frame.data else frame.raw)
+        except Malformed as error:
+            self._give_up(error)
+            self._framer = None
+            await self._sink.body(framer.unread())
+
+    async def _edit_frame(self, frame: Frame) -> bytes:
+        size = len(frame.raw)
+        try:
+            self._require_utf_8(frame.data)
+            event = await by_size(size, self._limits, read_frame, frame, self.call.dialect)
+            if event and (data := await self._with_receipts(frame.data, [event])):
+                return await by_size(size, self._limits, frame.with_data, data)
+        except Exception as error:
+            self._give_up(_as_malformed(error))
+        return frame.raw
+
+    async def _edit(self, body: bytes) -> bytes | None:
+        return await self._with_receipts(body, await by_size(len(body), self._limits, _read_events, self.call, body))
+
+    async def _with_receipts(self, data: bytes, events: list[Event]) -> bytes | None:
+        changes = await self._run(self._state.receive(events, len(data)))
+        return await by_size(len(data), self._limits, set_receipts, data, changes) if changes else None
+
+    def _give_up(self, error: Malformed) -> None:
+        self._state.give_up(error)
+
+
+def _read_events(call: Call, body: bytes) -> list[Event]:
+    return call.read_reply(jsontext.loads(body))
+
+
+def _as_malformed(error: Exception) -> Malformed:
+    """A fault of ours must not cost the caller its answer either."""
+    return error if isinstance(error, Malformed) else Malformed(f"reading failed with {cause_of(error)}")
+
+
+class _Collector(list[bytes]):
+    async def head(self, headers: Headers) -> None:
+        """The caller holds the headers already."""
+
+    async def body(self, data: bytes) -> None:
+        self.append(data)

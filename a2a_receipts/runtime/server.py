@@ -1,0 +1,172 @@
+"""Beside an agent: opens a ServerCall for each A2A request, and meets its needs."""
+
+import asyncio
+import json
+from collections.abc import Awaitable, Callable
+from functools import lru_cache, partial
+from typing import Any, TypeVar
+from urllib.parse import unquote
+
+from ..base.limits import Limits
+from ..core.admission import Admission
+from ..core.issuing import Issuer
+from ..core.needs import Consume, Fetch, Need, Sign, Steps, Verify, Wait
+from ..core.server import ServerCall
+from ..did.web import as_web
+from ..format.receipt import EXT_URI
+from ..ledger.checkpoint import CHECKPOINT_PATH
+from ..ledger.protocol import Keep, Ledger, Note, Recall, Receive
+from ..signing.identity import Identity, sign_receipt
+from ..verify.verifier import Verifier
+from ..wire.calls import CARD, EXTENDED_CARD, PUSH, UNKNOWN, Call, may_be_route
+from ..wire.cards import RewriteInterfaces
+from ..wire.paths import Roots, may_be_under, mounted
+from ..wire.refusals import Reply
+from ..wire.requests import Unreadable
+from ..wire.sniffing import ReceiptFinder
+from .cards import CardExchange, CardWriter
+from .checkpoints import Checkpoints
+from .context import TaskContext, note
+from .driver import drive
+from .exchange import Exchange, TaskExchange
+from .fetching import FetchTask, ask_for_task, fetch_finished, through_hook
+from .incoming import Incoming, read_request
+
+T = TypeVar("T")
+
+# Takes a task's id and the adapter's own request, and gives the whole task as JSON values.
+GetTask = Callable[[str, Any], Awaitable[dict[str, Any]]]
+
+_DOCUMENT_HEADERS = {
+    "Content-Type": "application/json",
+    "Cache-Control": "no-cache",
+    "Access-Control-Allow-Origin": "*",
+}
+_NO_CHECKPOINT = Reply(503, _DOCUMENT_HEADERS | {"Retry-After": "10"}, b'{"error": "no checkpoint can be made now"}')
+
+
+class Server:
+    def __init__(
+        self,
+        identity: Identity | None,
+        subject_card: str,
+        admission: Admission,
+        verifier: Verifier,
+        ledger: Ledger,
+        get_task: GetTask | None,
+        limits: Limits,
+    ) -> None:
+        self._identity = identity
+        self._subject_card = subject_card
+        self._admission = admission
+        self._verifier = verifier
+        self._ledger = ledger
+        self._get_task = get_task
+        self._limits = limits
+        self.issuer: Issuer | None = None
+        self._cards: CardWriter | None = None
+        self._own_routes: dict[str, Callable[[], Awaitable[Reply]]] = {}
+        if identity is None:
+            return
+        named = verifier.names_its_issuers
+        self.issuer = Issuer(identity.did, limits, signs_cheaply=identity.signs_locally, names_issuers=named)
+        self._cards = CardWriter(identity, limits)
+        if web := as_web(identity.did):
+            self._own_routes[unquote(web.document_path)] = partial(_document, identity)
+        if ledger.durable:
+            checkpoints = Checkpoints(identity, subject_card, ledger, limits)
+            self._own_routes[CHECKPOINT_PATH] = partial(_checkpoint, checkpoints)
+
+    def screen(self, roots: Roots) -> Callable[[str, bool], bool]:
+        """A quick test of a decoded path and whether a body follows. Where it is false, `begin` would give None."""
+
+        @lru_cache(256)  # requests to an application's own routes repeat the same few paths
+        def concerns(path: str, has_body: bool) -> bool:
+            if may_be_route(path) or path.endswith(tuple(self._own_routes)):
+                return True
+            return has_body and (not roots or may_be_under(roots, path))
+
+        return concerns
+
+    async def begin(
+        self, request: Incoming, roots: Roots = (), move: RewriteInterfaces | None = None
+    ) -> Exchange | Reply | None:
+        """A Reply is sent in the agent's stead, and None means that this is other traffic."""
+        if request.method in ("GET", "HEAD"):
+            for mount in ("", *request.mounts):
+                if own_route := self._own_routes.get(request.path.removeprefix(mount)):
+                    return await own_route()
+        try:
+            call = await read_request(request, mounted(roots, request.mounts), self._limits)
+        except Unreadable as problem:
+            if refusal := self._admission.unreadable(problem):
+                return refusal.reply(problem.route)
+            if self._admission.mode == "refuse" and problem.too_large and request.cut_off:
+                request.cut_off(ReceiptFinder().found_in)
+            return None
+        if call is None:
+            return None
+        fetch = self._fetcher(request, call)
+        state = ServerCall(call, self.issuer, self._limits, can_fetch=fetch is not None)
+        if refusal := await self.run(fetch, state.admit(self._admission)):
+            return refusal.reply(call)
+        context = TaskContext(self._ledger, self._limits, state.claims, state.verdicts)
+        if not self._cards or call.operation in (PUSH, UNKNOWN):
+            return Exchange(call, context, [], self._limits)
+        asked_in = [name for name in ("A2A-Extensions", "X-A2A-Extensions") if _asks_for_us(request, name)]
+        if call.operation in (CARD, EXTENDED_CARD):
+            return CardExchange(call, context, asked_in, self._limits, self._cards, move)
+        if state.signs:
+            return TaskExchange(state, context, asked_in, self._limits, partial(self.run, fetch))
+        return Exchange(call, context, asked_in, self._limits)
+
+    def run(self, fetch: FetchTask | None, steps: Steps[T]) -> Awaitable[T]:
+        return drive(steps, partial(self._meet, fetch), self._limits)
+
+    async def _meet(self, fetch: FetchTask | None, need: Need) -> Any:
+        match need:
+            case Sign() if self._identity:
+                return await sign_receipt(self._identity, self._subject_card, need.task_id, need.claims)
+            case Keep():
+                return await self._ledger.keep(need)
+            case Note():
+                return await note(self._ledger, self._limits, need.task, need.claims)
+            case Recall():
+                return await self._ledger.recall(need.task, need.outcome)
+            case Verify():
+                return await self._verifier.verify_value(need.receipt, need.size)
+            case Receive():
+                return self._ledger.receive(need.verdict, named=need.named)
+            case Consume():
+                return await self._ledger.consume(need.tokens)
+            case Fetch() if fetch:
+                return await fetch_finished(fetch, need.task_id, self._limits)
+            case Wait():
+                return await _wait(need, self._limits.settle_seconds)
+        raise NotImplementedError(type(need).__name__)
+
+    def _fetcher(self, request: Incoming, call: Call) -> FetchTask | None:
+        if self._get_task:
+            return partial(through_hook, self._get_task, (request.native,))
+        return partial(ask_for_task, request.ask, call) if request.ask and call.operation != PUSH else None
+
+
+async def _document(identity: Identity) -> Reply:
+    return Reply(200, _DOCUMENT_HEADERS, json.dumps(identity.document, indent=2).encode())
+
+
+async def _checkpoint(checkpoints: Checkpoints) -> Reply:
+    checkpoint = await checkpoints.current()
+    return Reply(200, _DOCUMENT_HEADERS, checkpoint) if checkpoint else _NO_CHECKPOINT
+
+
+async def _wait(need: Wait, seconds: float) -> None:
+    futures = [asyncio.get_running_loop().create_future() for _ in need.subscriptions]
+    for subscribe, future in zip(need.subscriptions, futures, strict=True):
+        subscribe(partial(future.set_result, None))
+    await asyncio.wait(futures, timeout=seconds)
+
+
+def _asks_for_us(request: Incoming, header: str) -> bool:
+    lines = request.headers.getall(header, ())
+    return bool(lines) and EXT_URI in map(str.strip, ",".join(lines).split(","))

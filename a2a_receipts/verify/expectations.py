@@ -1,0 +1,69 @@
+"""What a client demands of every agent that it calls. docs/clients.md describes each argument."""
+
+from collections.abc import Mapping
+from urllib.parse import unquote
+
+from yarl import URL
+
+from ..base.encoding import printable
+from ..base.errors import ConfigError
+from ..did.web import as_web
+from ..format.did_syntax import require_did
+from ..wire.paths import loose_path
+from .verdict import RefusalCode, Verdict
+
+
+class Expectations:
+    def __init__(self, issuer: str | Mapping[str, str] | None, *, allow_messages: bool, strict: bool) -> None:
+        self.allow_messages = allow_messages
+        self.strict = strict
+        self._issuer = None if issuer is None or isinstance(issuer, Mapping) else require_did(issuer)
+        self._pins = _read_pins(issuer) if isinstance(issuer, Mapping) else {}
+
+    def may_speak_for(self, url: URL, did: str) -> bool:
+        """An issuer that the user pinned, or else a did:web on the origin dialled."""
+        if pinned := self._pinned(url):
+            return did == pinned
+        web = as_web(did)
+        return web is not None and (web.host, web.port) == (url.raw_host, 443 if url.is_default_port() else url.port)
+
+    def judge_issuer(self, verdict: Verdict, url: URL, did: str) -> Verdict:
+        if not self.may_speak_for(url, did):
+            why = f"{did} is neither an issuer that you pinned nor a did:web on {url.origin()}"
+            return verdict.refused(RefusalCode.UNEXPECTED_ISSUER, why)
+        if self._pinned(url) or _lies_above(did, url):
+            return verdict
+        path = printable(url.raw_path)
+        if not self.strict:
+            return verdict.leaving_open(f"that {did} speaks for {path}: it has the same host, but another path")
+        why = f'{did} has another path than {path}. If it is the agent that you mean, pin it with issuer="{did}"'
+        return verdict.refused(RefusalCode.UNEXPECTED_ISSUER, why)
+
+    def _pinned(self, url: URL) -> str | None:
+        return self._issuer or self._pins.get(_origin(url))
+
+
+def _lies_above(did: str, url: URL) -> bool:
+    """Servers differ on dot segments, so the path must be under the DID's both with them resolved and without."""
+    web = as_web(did)
+    return web is not None and all(
+        f"{path}/".startswith(f"{unquote(web.folder)}/") for path in (url.path, loose_path(url.path))
+    )
+
+
+def _origin(url: URL) -> tuple[str, str | None, int | None]:
+    return url.scheme, url.raw_host, url.port
+
+
+def _read_pins(given: Mapping[str, str]) -> dict[object, str]:
+    pins: dict[object, str] = {}
+    for text, did in given.items():
+        try:
+            url = URL(text)
+        except (TypeError, ValueError):
+            url = URL()
+        if url.scheme not in ("http", "https") or not url.raw_host:
+            raise ConfigError("issuer maps an agent's origin, such as https://agent.example, to its DID")
+        if pins.setdefault(_origin(url), require_did(did)) != did:
+            raise ConfigError(f"two issuers are pinned for {url.origin()}; give each agent a client of its own")
+    return pins

@@ -1,0 +1,37 @@
+"""Reads the whole body of a request that may be A2A."""
+
+from ..base.errors import Malformed
+from ..format import jsontext
+from . import media
+from .calls import Call, read_call
+from .inflate import inflate
+from .sniffing import ReceiptFinder
+
+
+class Unreadable(Exception):
+    """The request may be A2A, but we cannot be sure to read it as the agent would."""
+
+    def __init__(self, cause: str, route: Call | None, *, suspect: bool, too_large: bool = False) -> None:
+        super().__init__(cause)
+        self.route = route
+        self.suspect = suspect  # a receipt could be hiding in it
+        self.too_large = too_large
+
+
+def parse_request(
+    body: bytes, coding: str | None, charsets: list[str], route: Call | None, path: str, limit: int
+) -> Call | None:
+    """None is other traffic."""
+    try:
+        body = inflate(body, coding, limit) if coding and body else body
+    except Malformed as error:  # the agent may know the coding, or ignore the header
+        raise Unreadable(str(error), route, suspect=True) from None
+    try:
+        if body and not media.reads_as_utf_8(body, charsets):
+            raise Malformed("its charset is not UTF-8")
+        call = read_call(route, path, jsontext.loads(body) if body.strip() else None)
+        if call is not None:
+            call.size = len(body)
+        return call
+    except Malformed as error:
+        raise Unreadable(str(error), route, suspect=ReceiptFinder().found_in(body)) from None
