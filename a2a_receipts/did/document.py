@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from ..base.encoding import from_timestamp, printable
 from ..base.errors import Unresolvable
 from ..base.limits import KIB
+from ..format.did_syntax import MAX_KID_CHARS
 from ..format.profile import Profile
 from ..format.receipt import Signed
 from ..format.results import Reason
@@ -39,39 +40,47 @@ class Key:
 
     @property
     def revoked(self) -> bool:
-        return self.revoked_from <= time.time()
+        return self.revoked_from != _NEVER and self.revoked_from <= time.time()
+
+
+class Wanted(NamedTuple):
+    """A key that is only partly named: a card gives its id alone, and a Seal all but its id. None matches any."""
+
+    did: str
+    kid: str | None = None
+    alg: str | None = None
+    public_key: bytes | None = None
 
 
 class KeySet(NamedTuple):
     keys: list[Key]
     skipped: list[tuple[str, str]]  # a method's id, and why it cannot sign
 
-    def lists(self, signed: Signed) -> bool:
-        for key in self.keys:  # noqa: SIM110 - a generator would cost more than the comparison
-            if key.id == signed.kid and key.public_key == signed.public_key:
-                return True
-        return False
-
-    def check(self, signed: Signed) -> tuple[Reason, str, Key | None]:
-        elsewhere = None
+    def find(self, wanted: Signed | Wanted) -> Key | None:
+        kid, alg, public_key = wanted.kid, wanted.alg, wanted.public_key
         for key in self.keys:
-            if key.public_key == signed.public_key and key.alg == signed.alg:
-                if key.id != signed.kid:
-                    elsewhere = key.id
-                elif key.revoked_from != _NEVER and key.revoked:  # Step 6
-                    return Reason.KEY_REVOKED, f"{signed.did} has revoked the key {signed.kid}", key
-                else:
-                    return Reason.KEY_RESOLVED, f"{signed.did} publishes the signing key", key
-        # Step 5
-        if elsewhere:
-            detail = f"the signing key is listed as {printable(elsewhere)}, not as {signed.kid}"
-        elif any(key.id == signed.kid for key in self.keys):
-            detail = f"{signed.kid} is another key than the one that signed"
-        elif why := dict(self.skipped).get(signed.kid):
-            detail = f"{signed.kid} cannot sign: {why}"
-        else:
-            detail = f"the DID document has no key {signed.kid}"
-        return Reason.KEY_NOT_IN_DID_DOCUMENT, detail, None
+            if kid in (key.id, None) and alg in (key.alg, None) and public_key in (key.public_key, None):
+                return key
+        return None
+
+    def check(self, wanted: Signed | Wanted) -> tuple[Reason, str, Key | None]:
+        if (key := self.find(wanted)) is None:  # Step 5
+            return Reason.KEY_NOT_IN_DID_DOCUMENT, self._why_not_found(wanted), None
+        if key.revoked:  # Step 6
+            return Reason.KEY_REVOKED, f"{wanted.did} has revoked the key {printable(key.id, MAX_KID_CHARS)}", key
+        return Reason.KEY_RESOLVED, f"{wanted.did} publishes the signing key", key
+
+    def _why_not_found(self, wanted: Signed | Wanted) -> str:
+        did, kid = wanted.did, wanted.kid
+        if kid is None:
+            return f"{did} does not publish the signing key"
+        if wanted.public_key and (elsewhere := self.find(Wanted(did, None, wanted.alg, wanted.public_key))):
+            return f"the signing key is listed as {printable(elsewhere.id)}, not as {kid}"
+        if self.find(Wanted(did, kid)):
+            return f"{kid} is another key than the one that signed"
+        if why := dict(self.skipped).get(kid):
+            return f"{kid} cannot sign: {why}"
+        return f"the DID document has no key {kid}"
 
 
 def read_keys(document: Any, did: str, profiles: Mapping[str, Profile]) -> KeySet:

@@ -6,7 +6,8 @@ from dataclasses import replace
 from typing import Any
 
 from ..base.encoding import from_base64
-from ..base.errors import Malformed, Unresolvable
+from ..base.errors import Malformed
+from ..did.document import Wanted
 from ..format import jsontext
 from ..format.did_syntax import KID, MAX_KID_CHARS
 from ..format.results import Reason
@@ -64,19 +65,14 @@ def _read_signature(entry: dict[str, Any]) -> tuple[dict[str, Any], str, bytes] 
 
 async def _check(verifier: Verifier, kid: str, jws_alg: str, message: bytes, signature: bytes) -> Verdict:
     did, policy = kid.partition("#")[0], verifier.policy
-    try:
-        found = await verifier.resolve(did, lambda cached: any(key.id == kid for key in cached.keys.keys))
-    except Unresolvable as error:
-        return Verdict(Reason.DID_UNRESOLVABLE, f"{did} could not be resolved: {error}")
-    key = next((key for key in found.keys.keys if key.id == kid), None)
+    verdict, key = await verifier.check_key(Wanted(did, kid))
     if key is None:
-        return Verdict(Reason.KEY_NOT_IN_DID_DOCUMENT, f"the DID document has no key {kid}")
+        return Verdict(verdict.reason, verdict.detail)
     profile = verifier.profiles[key.alg]
     fitting = jws_alg == profile.jws_alg and len(signature) == profile.signature_size
     if not (fitting and profile.verify(key.public_key, message, signature)):
         return Verdict(Reason.BAD_SIGNATURE, "the signature does not fit this card")
-    if key.revoked:
-        return Verdict(Reason.KEY_REVOKED, f"{did} has revoked the key {kid}")
-    refusals = policy.key_refusals(did, key.alg) + policy.use_refusals(key)
-    detail = f"{did} signed this card"
-    return Verdict(Reason.KEY_RESOLVED, detail, None, refusals, (), found.source, found.fetched_at, issuer=did)
+    if verdict.reason is not Reason.KEY_RESOLVED:
+        return Verdict(verdict.reason, verdict.detail)
+    refusals = policy.key_refusals(did, key.alg) + policy.use_refusals(key) + verdict.refusals
+    return replace(verdict, detail=f"{did} signed this card", refusals=refusals, did_document=None)

@@ -19,6 +19,7 @@ from ..base import plugins
 from ..base.errors import ConfigError, Malformed, Unresolvable
 from ..base.limits import Limits
 from ..did.cache import DocumentCache
+from ..did.document import Key, Wanted
 from ..did.resolver import DEFAULT_RESOLVERS, Resolution, Resolver, Resolvers
 from ..format import jsontext
 from ..format.did_syntax import require_did
@@ -109,17 +110,26 @@ class Verifier:
         refusals = self.policy.refusals(receipt, signed)
         if self._trusted_keys is not None:
             return self._by_trusted_keys(self._trusted_keys, receipt, signed, refusals)
+        verdict, key = await self.check_key(signed)
+        verdict.receipt, verdict.not_checked = receipt, self._not_checked
+        if verdict.reason is Reason.DID_UNRESOLVABLE:
+            verdict.not_checked = ("who signed", *self._not_checked)
+        else:
+            refusals += self.policy.use_refusals(key)
+        verdict.refusals = refusals + verdict.refusals
+        return verdict
+
+    async def check_key(self, wanted: Signed | Wanted) -> tuple[Verdict, Key | None]:
+        """Steps 4 to 6, for receipts, cards and Seals. The verdict is on the key alone, not on what it signed."""
         try:  # Step 4
-            found = await self.resolve(signed.did, lambda cached: cached.keys.lists(signed))
+            found = await self.resolve(wanted.did, lambda cached: cached.keys.find(wanted) is not None)
         except Unresolvable as error:
-            detail = f"{signed.did} could not be resolved: {error}"
-            return Verdict(Reason.DID_UNRESOLVABLE, detail, receipt, refusals, ("who signed", *self._not_checked))
-        reason, detail, key = found.keys.check(signed)
-        refusals += self.policy.use_refusals(key)
-        issuer = signed.did if reason is Reason.KEY_RESOLVED else None
-        return Verdict(
-            reason, detail, receipt, refusals, self._not_checked, found.source, found.fetched_at, found.document, issuer
-        )
+            return Verdict(Reason.DID_UNRESOLVABLE, f"{wanted.did} could not be resolved: {error}"), None
+        reason, detail, key = found.keys.check(wanted)  # Steps 5 and 6
+        verdict = Verdict(reason, detail, None, (), (), found.source, found.fetched_at, found.document)
+        if reason is Reason.KEY_RESOLVED:
+            verdict.issuer = wanted.did
+        return verdict, key
 
     async def resolve(self, did: str, has_key: Callable[[Resolution], bool] = bool) -> Resolution:
         """Raises Unresolvable."""

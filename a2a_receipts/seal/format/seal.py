@@ -19,11 +19,11 @@ from hashlib import sha256
 from typing import Any, NamedTuple
 
 from ...base.encoding import b64url, from_timestamp, printable, timestamp
-from ...base.errors import ConfigError, Malformed, ReceiptsError, Unresolvable
+from ...base.errors import ConfigError, Malformed, ReceiptsError
 from ...base.limits import Limits
-from ...did.resolver import Resolution
+from ...did.document import Wanted
 from ...format.did_syntax import require_did
-from ...format.results import INVALID, UNVERIFIABLE_KEY, VALID
+from ...format.results import INVALID, UNVERIFIABLE_KEY, VALID, Reason
 from ...signing.identity import Identity
 from ...verify.verdict import Refusal, RefusalCode
 from ...verify.verifier import Verifier
@@ -37,6 +37,11 @@ APPROVED, REFUSED, PERSON = "approved", "refused", "person"
 _OUTSIDE_THE_CORE = ("signature_ed25519", "public_key")
 _TIME = re.compile(r"\d{4}-\d\d-\d\dT([01]\d|2[0-3]):\d\d:\d\d(\.\d+)?(Z|[+-]\d\d:[0-5]\d)", re.ASCII)
 _YEAR_10000 = 253_402_300_800
+_KEY_FAILURES = {
+    Reason.DID_UNRESOLVABLE: "KEY_UNRESOLVABLE",
+    Reason.KEY_NOT_IN_DID_DOCUMENT: "UNTRUSTED_KEY",
+    Reason.KEY_REVOKED: "KEY_REVOKED",
+}
 _NOT_CHECKED = ("single use and revocation, which take a gate", "the approver, tenant, audience and authority")
 
 
@@ -158,18 +163,9 @@ def read_seal(text: str | bytes) -> Seal:
 
 async def check_issuers_key(verifier: Verifier, did: str, public_key: bytes) -> None:
     """Step 4, for an issuer that the operator named by its DID alone."""
-
-    def listed(found: Resolution) -> list[bool]:
-        return [key.revoked for key in found.keys.keys if (key.alg, key.public_key) == (ALG, public_key)]
-
-    try:
-        revoked = listed(await verifier.resolve(did, lambda cached: bool(listed(cached))))
-    except Unresolvable as error:
-        raise Blocked("KEY_UNRESOLVABLE", f"{did} could not be resolved: {error}") from None
-    if not revoked:
-        raise Blocked("UNTRUSTED_KEY", f"{did} does not publish the signing key")
-    if any(revoked):
-        raise Blocked("KEY_REVOKED", f"{did} has revoked the signing key")
+    verdict, _ = await verifier.check_key(Wanted(did, None, ALG, public_key))
+    if verdict.reason is not Reason.KEY_RESOLVED:
+        raise Blocked(_KEY_FAILURES[verdict.reason], verdict.detail)
 
 
 async def _publishers(verifier: Verifier, issuers: Collection[str], public_key: bytes) -> set[str]:
