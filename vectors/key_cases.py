@@ -99,6 +99,39 @@ def revocation():
         yield case(f"revoked-{name}", what, outcome, None, documents(method(), second))
 
 
+def expiry():
+    def expiring(name, what, expired, *methods):
+        return case(f"expires-{name}", what, GOOD, None, documents(*methods), refusals=["KEY_EXPIRED"] * expired)
+
+    past, future = "2026-01-02T00:00:00Z", "2999-01-01T00:00:00Z"
+    for name, what, expired, value in [
+        ("past", "a past time after issued_at, which excuses nothing", True, past),
+        ("before-issue", "a time before issued_at", True, "2025-01-01T00:00:00+02:00"),
+        ("future", "a future time", False, future),
+        ("future-date", "a future date", False, "2999-01-01"),
+        ("null", "null", False, None),
+        ("false", "false", False, False),
+        ("true", "true", True, True),
+        ("no-such-date", "a date that does not exist", True, "2999-02-30"),
+        ("zero", "0", True, 0),
+        ("number", "a future time in seconds", True, 32472144000),
+        ("empty", "the empty string", True, ""),
+        ("list", "a list that holds a future time", True, [future]),
+    ]:
+        yield expiring(name, f"expires is {what}.", expired, method(expires=value))
+    for name, what, expired, second in [
+        ("in-second-entry", "The id is listed live, then expired.", True, method(expires=past)),
+        ("by-id-alone", "An entry with no key ends the id.", True, {"id": "#k1", "expires": past}),
+        ("under-another-id", "The same key has expired as k2.", True, method(id=K2, publicKeyJwk=JWK, expires=past)),
+        ("in-skipped-method", "An entry that cannot sign ends it.", True, method(id=K2, type="X25519", expires=past)),
+        ("neighbour", "Only another key has expired.", False, method(id=K2, publicKeyHex=OTHER_HEX, expires=past)),
+    ]:
+        yield expiring(name, what, expired, method(expires=future), second)
+    yield expiring("in-first-entry", "The id is listed expired, then live.", True, method(expires=past), method())
+    both = documents(method(expires=past, revoked=True))
+    yield case("expires-and-revoked", "Revocation decides the result.", REVOKED, None, both)
+
+
 def policy():
     posing = receipt(issuer=OTHER_DID)
     yield case("issuer-is-someone-else", "issuer is not the DID in kid.", GOOD, posing, refusals=["ISSUER_MISMATCH"])
@@ -114,4 +147,4 @@ def policy():
 
 
 def cases():
-    return [*resolution(), *encodings(), *placement(), *revocation(), *policy()]
+    return [*resolution(), *encodings(), *placement(), *revocation(), *expiry(), *policy()]

@@ -207,5 +207,22 @@ def _trust():
     yield case("expiry_absent", "Only a gate demands an expiry.", GOOD, seal(expires_at=ABSENT))
 
 
+def _key_expiry():
+    def named(ours, theirs=None):
+        documents = kit.documents(kit.method(**ours))
+        if theirs is not None:
+            documents[OTHER_DID] = {"id": OTHER_DID, "verificationMethod": [kit.method(id="#k1", **theirs)]}
+        return {"trusted_issuers": list(documents), "did_documents": documents}
+
+    past, refused = {"expires": "2026-01-02T00:00:00Z"}, {"refusals": ["KEY_EXPIRED"]}
+    pinned = named(past) | {"trusted_keys": [b64url(ISSUER.public)]}
+    yield case("key_expired", "The key expired after issued_at.", GOOD, **refused, **named(past))
+    yield case("key_expiry_unreadable", "The key's expires is no time.", GOOD, **refused, **named({"expires": "soon"}))
+    yield case("key_expired_elsewhere", "Another named DID lists it as expired.", GOOD, **refused, **named({}, past))
+    yield case("key_expired_and_revoked", "Another named DID revokes it.", REVOKED, **named(past, {"revoked": True}))
+    yield case("key_expired_but_named", "For a named key, no document is read.", GOOD, **pinned)
+    yield case("key_expires_later", "The key's expiry is still ahead.", GOOD, **named({"expires": "2999-01-01"}))
+
+
 def cases():
-    return [*_the_standards(), *_canonical_form(), *_shape(), *_trust()]
+    return [*_the_standards(), *_canonical_form(), *_shape(), *_trust(), *_key_expiry()]

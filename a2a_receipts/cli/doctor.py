@@ -1,4 +1,4 @@
-"""a2a-receipts doctor: would others find this identity's receipts VALID, and its revoked keys revoked?"""
+"""a2a-receipts doctor: would others accept this identity's receipts, and find its revoked keys revoked?"""
 
 import argparse
 import asyncio
@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from ..base.encoding import printable
 from ..base.errors import ConfigError, Unresolvable
-from ..did.document import KeySet
+from ..did.document import Key, KeySet
 from ..format.receipt import Signed
 from ..format.results import Reason
 from ..signing.keystore import KeyStore, Stored, key_name
@@ -52,8 +52,10 @@ def _private_key(store: KeyStore, stored: Stored) -> Iterator[Finding]:
         yield Finding("failed", "private_key", str(error))
         return
     signed = Signed(stored.did, f"{stored.did}#{stored.active}", signer.alg, signer.public_key)
-    reason, detail, _ = KeySet(stored.keys, []).check(signed)
-    if reason is Reason.KEY_RESOLVED:
+    reason, detail, key = KeySet(stored.keys, []).check(signed)
+    if reason is Reason.KEY_RESOLVED and key and key.expired:
+        yield Finding("failed", "private_key", f"{stored.active} has expired by the local did.json; rotate the key")
+    elif reason is Reason.KEY_RESOLVED:
         yield Finding("ok", "private_key", f"the private key of {stored.active} opens and fits the local did.json")
     else:
         yield Finding("failed", "private_key", f"the agent cannot sign, since by the local did.json {detail}")
@@ -64,13 +66,13 @@ def _private_key(store: KeyStore, stored: Stored) -> Iterator[Finding]:
 def _compare(stored: Stored, served: KeySet) -> Iterator[Finding]:
     for key in stored.keys:
         name = key_name(key)
-        reason, detail, _ = served.check(Signed(stored.did, key.id, key.alg, key.public_key))
+        reason, detail, theirs = served.check(Signed(stored.did, key.id, key.alg, key.public_key))
         if key.revoked and any(each.public_key == key.public_key and not each.revoked for each in served.keys):
             yield Finding("failed", "served_key", f"{name} is revoked here but still served as good; upload did.json")
         elif key.revoked:
             yield Finding("ok", "served_key", f"{name} is revoked, and verifiers refuse it")
-        elif reason is Reason.KEY_RESOLVED:
-            yield Finding("ok", "served_key", f"{name} is served")
+        elif reason is Reason.KEY_RESOLVED and theirs:
+            yield _served(name, key, theirs, in_use=name in (stored.active, stored.prepared))
         elif reason is Reason.KEY_REVOKED:
             yield Finding("failed", "served_key", f"{name} is served as revoked but is not revoked here")
         else:
@@ -80,3 +82,14 @@ def _compare(stored: Stored, served: KeySet) -> Iterator[Finding]:
     for key in served.keys:
         if key.public_key not in ours and not key.revoked:
             yield Finding("failed", "foreign_key", f"{key.id} can sign as this DID, but is not in the local did.json")
+
+
+def _served(name: str, ours: Key, served: Key, *, in_use: bool) -> Finding:
+    if ours.expired and served.expired:
+        status = "failed" if in_use else "warning"
+        return Finding(status, "served_key", f"{name} has expired, so its receipts are refused")
+    if ours.expired:
+        return Finding("failed", "served_key", f"{name} has expired here but is still served as good; upload did.json")
+    if served.expired:
+        return Finding("failed", "served_key", f"{name} is served as expired but has not expired here")
+    return Finding("ok", "served_key", f"{name} is served")

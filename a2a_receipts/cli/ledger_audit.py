@@ -22,7 +22,7 @@ _HEADINGS = {
     ACCEPTED: "The audit passed.",
     FAILED: "The audit FAILED.",
     UNVERIFIABLE: "The audit did not pass: a key could not be had. Try again later, or use --did-documents.",
-    REFUSED: "The audit did not pass: the policy refuses some receipts.",
+    REFUSED: "The audit did not pass: some receipts are VALID, but refused.",
 }
 
 

@@ -90,7 +90,9 @@ def in_words(checked: Checked) -> list[str]:
         notes.append(f"signed by {printable(verdict.issuer)} for task {task_id}, dated {issued_at}")
     if checked.in_held_checkpoint:
         notes.append("It lies in a checkpoint that you held.")
-    elif checked.in_held_checkpoint is not None and verdict.reason is Reason.KEY_REVOKED:
+    elif checked.in_held_checkpoint is not None and (
+        verdict.reason is Reason.KEY_REVOKED or any(each.code == RefusalCode.KEY_EXPIRED for each in verdict.refusals)
+    ):
         notes.append("It lies in no checkpoint that you held.")
     return [f"{_place(checked)}: {heading(verdict)}", *(f"  {note}" for note in notes)]
 

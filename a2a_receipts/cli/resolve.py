@@ -37,12 +37,13 @@ def run(args: argparse.Namespace) -> int:
                 "alg": key.alg,
                 "public_key": b64url(key.public_key),
                 "revoked": key.revoked,
+                "expired": key.expired,
                 "assertion_method": key.asserts,
             }
             for key in found.keys.keys
         ]
         report["skipped"] = [{"id": method_id, "why": why} for method_id, why in found.keys.skipped]
-        code = FAILED if all(key.revoked for key in found.keys.keys) else ACCEPTED
+        code = FAILED if all(key.revoked or key.expired for key in found.keys.keys) else ACCEPTED
         if code == FAILED:
             report["error"] = "the document has no key that can sign"
     print(json.dumps(report) if args.json else _text(report))
@@ -52,7 +53,8 @@ def run(args: argparse.Namespace) -> int:
 def _text(report: dict[str, Any]) -> str:
     rows = [(label, report[label]) for label in ("did", "url", "source")]
     for key in report["keys"]:
-        note = "REVOKED" if key["revoked"] else "assertionMethod" if key["assertion_method"] else "no assertionMethod"
+        ended = " ".join(state.upper() for state in ("revoked", "expired") if key[state])
+        note = ended or ("assertionMethod" if key["assertion_method"] else "no assertionMethod")
         rows.append(("key", f"{printable(key['id'])}  {key['alg']}  {printable(key['public_key'], 43)}  {note}"))
     rows += [("skipped", f"{printable(method['id']) or '(no id)'}: {method['why']}") for method in report["skipped"]]
     rows.append(("error", report["error"]))

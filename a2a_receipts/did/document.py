@@ -29,6 +29,8 @@ _REMEMBERED_DOCUMENTS = 128
 _REMEMBERED_DOCUMENT_BYTES = 8 * KIB
 _REMEMBERED_DID_CHARS = 256  # each relative id grows by the length of the DID
 
+_Method = tuple[str, dict[str, Any], list[Material]]  # its absolute id, its members and its keys
+
 
 @dataclass(frozen=True, slots=True)
 class Key:
@@ -37,10 +39,15 @@ class Key:
     public_key: bytes
     revoked_from: float  # seconds since the epoch
     asserts: bool  # it is an assertionMethod
+    expires: float = _NEVER
 
     @property
     def revoked(self) -> bool:
         return self.revoked_from != _NEVER and self.revoked_from <= time.time()
+
+    @property
+    def expired(self) -> bool:
+        return self.expires != _NEVER and self.expires <= time.time()
 
 
 class Wanted(NamedTuple):
@@ -93,7 +100,7 @@ def read_keys(document: Any, did: str, profiles: Mapping[str, Profile]) -> KeySe
         raise Unresolvable(f"the document's id is {printable(str(document.get('id')))}, not this DID")
 
     # Reading is remembered by the document's exact content, so any change to it is seen at once. Unlike JSON,
-    # marshal tells every type apart. Whether a key is revoked by now is still asked at each check.
+    # marshal tells every type apart. Whether a key is revoked or expired by now is still asked at each check.
     try:
         if (
             len(did) <= _REMEMBERED_DID_CHARS
@@ -113,28 +120,34 @@ def _read_remembered(content: bytes, *profiles: Profile) -> KeySet:
 
 def _read(document: dict[str, Any], did: str, profiles: Mapping[str, Profile]) -> KeySet:
     uses: dict[str, set[str]] = {}
-    revoked_ids: dict[str, float] = {}
-    methods: list[tuple[str, Any, list[Material]]] = []
+    methods: list[_Method] = []
     for use, method_id, method in _entries(document, did):
         uses.setdefault(method_id, set()).add(use)
         if method is not None:
-            methods.append((method_id, method.get("type"), read_material(method, profiles)))
-            revoked_ids[method_id] = min(_revoked_from(method.get("revoked")), revoked_ids.get(method_id, _NEVER))
-
-    # Every key under a revoked id is revoked under all its ids. Even an entry that cannot sign counts.
-    revoked_keys: dict[bytes, float] = {}
-    for method_id, _, materials in methods:
-        for _, public_key, _ in materials:
-            revoked_keys[public_key] = min(revoked_ids[method_id], revoked_keys.get(public_key, _NEVER))
+            methods.append((method_id, method, read_material(method, profiles)))
+    revoked, expires = _ends(methods, "revoked"), _ends(methods, "expires")
 
     keys, skipped = [], []
-    for method_id, kind, materials in methods:
-        if why := _why_it_cannot_sign(did, method_id, str(kind), materials, uses[method_id]):
+    for method_id, method, materials in methods:
+        if why := _why_it_cannot_sign(did, method_id, str(method.get("type")), materials, uses[method_id]):
             skipped.append((method_id, why))
         else:
             alg, public_key, _ = materials[0]
-            keys.append(Key(method_id, alg, public_key, revoked_keys[public_key], "assertionMethod" in uses[method_id]))
+            asserts = "assertionMethod" in uses[method_id]
+            keys.append(Key(method_id, alg, public_key, revoked[public_key], asserts, expires[public_key]))
     return KeySet(list(dict.fromkeys(keys)), skipped)
+
+
+def _ends(methods: list[_Method], member: str) -> dict[bytes, float]:
+    """When `member` ends each key: the earliest time under any id that holds it. Entries that cannot sign count."""
+    ids: dict[str, float] = {}
+    for method_id, method, _ in methods:
+        ids[method_id] = min(_end(method.get(member)), ids.get(method_id, _NEVER))
+    keys: dict[bytes, float] = {}
+    for method_id, _, materials in methods:
+        for _, public_key, _ in materials:
+            keys[public_key] = min(ids[method_id], keys.get(public_key, _NEVER))
+    return keys
 
 
 def _entries(document: dict[str, Any], did: str) -> Iterator[tuple[str, str, dict[str, Any] | None]]:
@@ -148,7 +161,8 @@ def _entries(document: dict[str, Any], did: str) -> Iterator[tuple[str, str, dic
                 yield use, did + name if name.startswith("#") else name, method
 
 
-def _revoked_from(value: Any) -> float:
+def _end(value: Any) -> float:
+    """A value that cannot be read is a time long past."""
     if value is None or value is False:
         return _NEVER
     try:

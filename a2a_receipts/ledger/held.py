@@ -1,4 +1,4 @@
-"""Checkpoints that an auditor has kept. One has weight because it was held, even if its key is revoked by now."""
+"""Checkpoints that an auditor has kept. One has weight because it was held, even if its key is revoked or expired."""
 
 from pathlib import Path
 from typing import NamedTuple
@@ -43,5 +43,6 @@ async def verify_held(verifier: Verifier, held: Held) -> Verdict:
 
 
 def was_genuine(verdict: Verdict) -> bool:
-    """The issuer publishes this key, revoked or not, and the policy has nothing else against the receipt."""
-    return verdict.reason in (Reason.KEY_RESOLVED, Reason.KEY_REVOKED) and not verdict.refusals
+    """The issuer publishes this key, even if revoked or expired, and the policy has nothing against the receipt."""
+    published = verdict.reason in (Reason.KEY_RESOLVED, Reason.KEY_REVOKED)
+    return published and all(each.code == RefusalCode.KEY_EXPIRED for each in verdict.refusals)

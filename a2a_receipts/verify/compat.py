@@ -33,7 +33,8 @@ def issue_receipt(
 def verify_receipt_result(receipt: Any, resolve_did: ResolveDid | None = None) -> tuple[str, str]:
     """The draft's result and a reason that starts with its code. Never raises.
 
-    No policy applies: VALID does not mean that `issuer` is who signed. `Verifier` decides that too.
+    No policy applies: VALID does not mean that `issuer` is who signed, or that the key has not expired.
+    `Verifier` decides those too.
     """
     try:
         signed = check_integrity(receipt, _profiles())

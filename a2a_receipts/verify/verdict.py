@@ -14,6 +14,9 @@ from ..format.results import RESULTS, VALID, Reason
 class RefusalCode(StrEnum):
     """Each member equals its name. docs/verifying.md and docs/seal-format.md say what they mean."""
 
+    # The signing key
+    KEY_EXPIRED = "KEY_EXPIRED"
+
     # The policy
     ISSUER_MISMATCH = "ISSUER_MISMATCH"
     AMBIGUOUS_RECEIPT = "AMBIGUOUS_RECEIPT"

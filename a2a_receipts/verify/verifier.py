@@ -8,6 +8,7 @@
 6. That key is not revoked                     KEY_REVOKED                         did/document.py
 
 Step 4 fails as UNVERIFIABLE_KEY, every other as INVALID. The policy then decides, and never changes the result.
+The draft knows no expiry, so a key that has expired passes step 6, and is refused as KEY_EXPIRED under any policy.
 """
 
 import asyncio
@@ -16,6 +17,7 @@ from os import PathLike
 from typing import Any
 
 from ..base import plugins
+from ..base.encoding import printable
 from ..base.errors import ConfigError, Malformed, Unresolvable
 from ..base.limits import Limits
 from ..did.cache import DocumentCache
@@ -129,6 +131,8 @@ class Verifier:
         verdict = Verdict(reason, detail, None, (), (), found.source, found.fetched_at, found.document)
         if reason is Reason.KEY_RESOLVED:
             verdict.issuer = wanted.did
+            if key and key.expired:
+                verdict = verdict.refused(RefusalCode.KEY_EXPIRED, f"the key {printable(key.id)} has expired")
         return verdict, key
 
     async def resolve(self, did: str, has_key: Callable[[Resolution], bool] = bool) -> Resolution:
@@ -183,5 +187,5 @@ class Verifier:
                 refusals += (Refusal(RefusalCode.KEY_OF_ANOTHER_ISSUER, f"the key is not trusted for {signed.did}"),)
         refusals += self.policy.use_refusals(None)
         issuer = signed.did if signed.did in (issuers or ()) else None
-        not_checked = ("revocation", *self._not_checked)
+        not_checked = ("revocation", "key expiry", *self._not_checked)
         return Verdict(reason, detail, receipt, refusals, not_checked, "trusted keys", issuer=issuer)

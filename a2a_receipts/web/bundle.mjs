@@ -23,6 +23,8 @@ const isCount = (number) =>
 const isListOf = (list, test) => Array.isArray(list) && list.every(test);
 const identityOf = (issuer, contentId) => JSON.stringify([issuer, contentId]);
 const holdsButForRevocation = (verdict) => verdict.result === "VALID" || verdict.reason === "KEY_REVOKED";
+const wasGenuine = (verdict) =>
+  holdsButForRevocation(verdict) && verdict.refusals.every(({ code }) => code === "KEY_EXPIRED");
 
 function demandBundleShape(bundle) {
   const isReceipt = (each) => isObject(each) && isString(each.issuer) && isString(each.content_id);
@@ -158,7 +160,7 @@ export async function checkBundle(read, auditors) {
     pass(held.doubt ? "unknown" : trust.checkpoints.length ? "passed" : "skipped");
     bundle.entries.forEach(({ position }, index) => {
       const part = whole.parts[index];
-      part.in_held_checkpoint = position.value < held.size && (part.accepted || part.reason === "KEY_REVOKED");
+      part.in_held_checkpoint = position.value < held.size && wasGenuine(part);
     });
     const worst = invalid ?? whole.parts.find(({ result }) => result !== "VALID");
     if (worst) throw new Stop(worst.reason, `${worst.part}: ${worst.detail}`, worst.result);

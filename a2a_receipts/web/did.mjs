@@ -54,7 +54,7 @@ function mayVerify(jwk) {
   return signs && !("d" in jwk || "priv" in jwk) && (!("use" in jwk) || jwk.use === "sig");
 }
 
-/** The usable keys of a document, each as `{id, key, revoked, asserts}`. */
+/** The usable keys of a document, each as `{id, key, revoked, expired, asserts}`. */
 export function keysIn(document) {
   const did = document.id;
   const absolute = (id) => (!isString(id) ? "" : id.startsWith("#") ? did + id : id);
@@ -70,9 +70,11 @@ export function keysIn(document) {
       lists[list].add(absolute(entry.id));
     }
   }
-  const isLive = ({ revoked }) => revoked == null || revoked === false || moment(revoked) > Date.now();
-  const revokedIds = new Set(methods.filter(({ entry }) => !isLive(entry)).map(({ id }) => id));
-  const revokedKeys = new Set(methods.filter(({ id }) => revokedIds.has(id)).flatMap(({ keys }) => keys));
+  const isLive = (end) => end == null || end === false || moment(end) > Date.now();
+  const [revoked, expired] = ["revoked", "expires"].map((member) => {
+    const ids = new Set(methods.filter(({ entry }) => !isLive(entry[member])).map(({ id }) => id));
+    return new Set(methods.filter(({ id }) => ids.has(id)).flatMap(({ keys }) => keys));
+  });
   const isUsable = ({ id, entry, keys }) =>
     id.startsWith(`${did}#`) &&
     !FOREIGN_TYPE.test(JSON.stringify(entry.type, (_, each) => (each instanceof JsonNumber ? 0 : each))) &&
@@ -80,9 +82,13 @@ export function keysIn(document) {
     keys[0] &&
     keys.every((key) => key === keys[0]) &&
     mayVerify(entry.publicKeyJwk);
-  return methods
-    .filter(isUsable)
-    .map(({ id, keys: [key] }) => ({ id, key, revoked: revokedKeys.has(key), asserts: lists.assertionMethod.has(id) }));
+  return methods.filter(isUsable).map(({ id, keys: [key] }) => ({
+    id,
+    key,
+    revoked: revoked.has(key),
+    expired: expired.has(key),
+    asserts: lists.assertionMethod.has(id),
+  }));
 }
 
 function selfCertified(did) {

@@ -71,7 +71,7 @@ function listedKey(verdict, did, { signer_public_key: key }, keys, pass) {
   }
   pass();
   verdict.key_source = "your trusted keys";
-  verdict.not_checked.push("whether the key is revoked");
+  verdict.not_checked.push("whether the key is revoked or has expired");
   return { asserts: false, ofAnother: !keys.get(did)?.includes(key) };
 }
 
@@ -116,6 +116,7 @@ function policyProblems(receipt, did, entry, policy) {
     ],
     [policy.requireAssertionMethod && !entry.asserts, "NOT_ASSERTION_METHOD", "the key is not under assertionMethod"],
     [entry.ofAnother, "KEY_OF_ANOTHER_ISSUER", "the key is trusted, but for another DID"],
+    [entry.expired, "KEY_EXPIRED", "the signing key has expired"],
   ]
     .filter(([applies]) => applies)
     .map((problem) => problem.slice(1));

@@ -99,7 +99,8 @@ function treeOf({ tree, parts, receipt }) {
     if (index === null)
       return treeRow(depth, "skipped", "Cited, but not in the bundle", `${issuer}, receipt ${content_id}`);
     const part = parts[index];
-    const notes = [part.reason, part.in_held_checkpoint && "in a checkpoint that you hold", repeated && "also above"];
+    const codes = [part.reason, ...part.refusals.map(({ code }) => code)];
+    const notes = [...codes, part.in_held_checkpoint && "in a checkpoint that you hold", repeated && "also above"];
     const name = part.receipt ? `task ${part.receipt.task_id}` : `receipt ${content_id}`;
     return treeRow(depth, toneOf(part), titleOf(part), `${issuer}, ${name} (${notes.filter(Boolean).join("; ")})`);
   });

@@ -28,7 +28,7 @@ export function sealBytes(text, length) {
   return bytes?.length === length ? bytes : null;
 }
 
-/** The named issuers that publish the key, or null if it is itself a named key. */
+/** The named issuers that publish the key, each as `{did, expired}`, or null if it is itself a named key. */
 function vouchersOf(key, trust, verdict) {
   const issuers = trust.trustedIssuers ?? [];
   if (!trust.sealKeys.length && !issuers.length) {
@@ -41,7 +41,7 @@ function vouchersOf(key, trust, verdict) {
     const entry = found && keysIn(found.document).find((each) => each.key === key);
     if (!found) verdict.unresolved.push(did);
     if (entry?.revoked) throw new Stop("KEY_REVOKED", `${did} has revoked the signing key`);
-    if (entry) vouchers.push(did);
+    if (entry) vouchers.push({ did, expired: entry.expired });
   }
   if (vouchers.length) return vouchers;
   if (verdict.unresolved.length) {
@@ -57,7 +57,8 @@ function decisionProblems(seal, vouchers) {
     "expires_at" in seal && !isLater(seal.expires_at) && ["EXPIRED", "expires_at is not a time later than now"],
     vouchers &&
       "issuer" in seal &&
-      !vouchers.includes(seal.issuer) && ["ISSUER_MISMATCH", "the key is another issuer's"],
+      !vouchers.some(({ did }) => did === seal.issuer) && ["ISSUER_MISMATCH", "the key is another issuer's"],
+    vouchers?.some(({ expired }) => expired) && ["KEY_EXPIRED", "the signing key has expired"],
   ].filter(Boolean);
 }
 

@@ -226,6 +226,7 @@ class Key(NamedTuple):
     id: str
     raw: bytes
     revoked: bool
+    expired: bool
     asserts: bool
 
 
@@ -261,10 +262,17 @@ def may_sign(method: dict[str, Any]) -> bool:
     )
 
 
+def ended(methods: list[tuple[str, dict[str, Any], set[bytes]]], member: str) -> set[bytes]:
+    """Every key under an id whose `member` is a time that has come, or cannot be read."""
+    ends = [(name, method.get(member)) for name, method, _ in methods]
+    ids = {name for name, end in ends if not (end in (None, False) or moment(end) > time.time())}
+    return {raw for name, _, held in methods if name in ids for raw in held}
+
+
 def keys_in(document: dict[str, Any]) -> list[Key]:
     did = document["id"]
     uses: dict[str, set[str]] = {}
-    methods, revoked_ids = [], set()
+    methods = []
     for use in ("verificationMethod", "publicKey", "keyAgreement", *SIGNING):
         for entry in entries if isinstance(entries := document.get(use, []), list) else [entries]:
             name = entry.get("id") if isinstance(entry, dict) else entry
@@ -273,11 +281,9 @@ def keys_in(document: dict[str, Any]) -> list[Key]:
             if isinstance(entry, dict):
                 held = {key_in(member, entry[member]) for member in KEY_MEMBERS if entry.get(member) is not None}
                 methods.append((name, entry, held))
-                if not (entry.get("revoked") in (None, False) or moment(entry["revoked"]) > time.time()):
-                    revoked_ids.add(name)
-    revoked = {raw for name, _, held in methods if name in revoked_ids for raw in held}
+    revoked, expired = ended(methods, "revoked"), ended(methods, "expires")
     return [
-        Key(name, raw, raw in revoked, "assertionMethod" in uses[name])
+        Key(name, raw, raw in revoked, raw in expired, "assertionMethod" in uses[name])
         for name, method, held in methods
         if name.startswith(f"{did}#") and len(held) == 1 and may_sign(method)
         if "keyAgreement" not in uses[name] or not uses[name].isdisjoint(SIGNING)
@@ -361,7 +367,7 @@ def find_key(envelope: dict[str, str], raw: bytes, trust: Trust) -> Key:
         listed = [key for keys in trust.keys.values() for key in keys]
         need(listed, "the list of trusted keys is empty", "DID_UNRESOLVABLE")
         need(envelope["signer_public_key"] in listed, "the signing key is not trusted", "KEY_NOT_IN_DID_DOCUMENT")
-        return Key(kid, raw, revoked=False, asserts=False)
+        return Key(kid, raw, revoked=False, expired=False, asserts=False)
     keys = trust.keys_of(did)
     need(keys is not None, f"no DID document of {did} was given", "DID_UNRESOLVABLE")
     found = [key for key in keys or [] if (key.id, key.raw) == (kid, raw)]
@@ -378,7 +384,9 @@ def verify_receipt(data: bytes, trust: Trust) -> Verdict:
     not_checked = ["whether the claims are true", "any task or artifact: the receipt was checked by itself"]
     not_checked += ["whether the issuer deserves trust"] if trust.issuers is None and trust.keys is None else []
     not_checked += ["the receipt's age"] if trust.max_age is None else []
-    not_checked += ["revocation"] if trust.keys is not None else ["revocations since the DID document was saved"]
+    not_checked += (
+        ["revocations since the DID document was saved"] if trust.keys is None else ["revocation", "key expiry"]
+    )
     try:
         raw = check_integrity(receipt := parse(data, MAX_RECEIPT_TEXT))
         key = find_key(envelope := receipt["signature"], raw, trust)
@@ -397,6 +405,7 @@ def verify_receipt(data: bytes, trust: Trust) -> Verdict:
         (stale, "NOT_FRESH", "issued_at is too long ago, in the future, or no real time"),
         (trust.require_assertion_method and not key.asserts, "NOT_ASSERTION_METHOD", "the key is not for assertions"),
         (of_another, "KEY_OF_ANOTHER_ISSUER", "the key is trusted, but for another DID"),
+        (key.expired, "KEY_EXPIRED", "the signing key has expired"),
     ]
     return verdict("KEY_RESOLVED", f"signed as {key.id} for task {receipt['task_id']}", problems, not_checked)
 
@@ -415,17 +424,17 @@ def seal_bytes(text: Any, size: int) -> bytes:
     return raw if len(raw) == size and text in (*padded, *(each.rstrip("=") for each in padded)) else b""
 
 
-def vouchers_of(raw: bytes, trust: Trust) -> list[str] | None:
-    """Step 4. The named issuers that publish the key, or None if it is itself a named key."""
+def vouchers_of(raw: bytes, trust: Trust) -> dict[str, Key]:
+    """Step 4. The key as each named issuer publishes it. There are none if it is itself a named key."""
     need(trust.seal_keys or trust.issuers, "no trusted key or issuer was named", "KEY_UNRESOLVABLE")
     if raw in trust.seal_keys:
-        return None
+        return {}
     published = {did: trust.keys_of(did) for did in trust.issuers or []}
     found = [(did, key) for did, keys in published.items() for key in keys or [] if key.raw == raw]
     need(not any(key.revoked for _, key in found), "the signing key is revoked", "KEY_REVOKED")
     need(found or None not in published.values(), "a named issuer's DID document was not given", "KEY_UNRESOLVABLE")
     need(found, "the signing key is none of those named", "UNTRUSTED_KEY")
-    return [did for did, _ in found]
+    return dict(found)
 
 
 def verify_seal(data: bytes, action: bytes, trust: Trust) -> Verdict:
@@ -448,6 +457,7 @@ def verify_seal(data: bytes, action: bytes, trust: Trust) -> Verdict:
         (seal.get("decision") != "approved", "NOT_APPROVED", "the decision is not an approval"),
         (expired, "EXPIRED", "expires_at is not a time later than now"),
         (vouchers and "issuer" in seal and seal["issuer"] not in vouchers, "ISSUER_MISMATCH", "the key is another's"),
+        (any(key.expired for key in vouchers.values()), "KEY_EXPIRED", "the signing key has expired"),
     ]
     return verdict("KEY_TRUSTED", "a trusted key signed this decision on exactly this action", problems, not_checked)
 

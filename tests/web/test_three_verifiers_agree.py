@@ -74,6 +74,7 @@ async def test_on_our_vectors():
     cases = list(filter(is_ed25519, CASES))
     for case, verdict in zip(cases, await agreed([example(case) for case in cases]), strict=True):
         assert answer(verdict) == (case["expected"], case["reason_code"], case["accepted"]), case["id"]
+        assert refusals(verdict) == case.get("refusals", refusals(verdict)), case["id"]
 
 
 async def test_on_the_published_core_vectors():

@@ -7,7 +7,8 @@ The check's steps, of which the first to fail decides:
 3. content_hash is that of the action presented          ACTION_MISMATCH
 4. The key is one that the operator named                UNTRUSTED_KEY, KEY_REVOKED; KEY_UNRESOLVABLE
 
-KEY_UNRESOLVABLE is UNVERIFIABLE_KEY, and every other failure is INVALID.
+KEY_UNRESOLVABLE is UNVERIFIABLE_KEY, and every other failure is INVALID. A key that has expired leaves the Seal VALID,
+and refused as KEY_EXPIRED.
 """
 
 import re
@@ -162,26 +163,33 @@ def read_seal(text: str | bytes) -> Seal:
 
 
 async def check_issuers_key(verifier: Verifier, did: str, public_key: bytes) -> None:
-    """Step 4, for an issuer that the operator named by its DID alone."""
+    """Step 4, for an issuer that the operator named by its DID alone. A key that has expired is blocked too."""
     verdict, _ = await verifier.check_key(Wanted(did, None, ALG, public_key))
     if verdict.reason is not Reason.KEY_RESOLVED:
         raise Blocked(_KEY_FAILURES[verdict.reason], verdict.detail)
+    if verdict.refusals:
+        raise Blocked(str(verdict.refusals[0].code), verdict.refusals[0].detail)
 
 
-async def _publishers(verifier: Verifier, issuers: Collection[str], public_key: bytes) -> set[str]:
-    """Those of the named issuers that publish the key. All are asked, so that the Seal's own word decides nothing."""
+async def _publishers(
+    verifier: Verifier, issuers: Collection[str], public_key: bytes
+) -> tuple[set[str], list[Refusal]]:
+    """The named issuers that publish the key, and any refusal of it. All are asked: the Seal's word decides nothing."""
     found, failures = set(), {}
     for did in issuers:
         try:
             await check_issuers_key(verifier, did, public_key)
-            found.add(did)
         except Blocked as failure:
             failures[failure.code] = failure
+            if failure.code != RefusalCode.KEY_EXPIRED:
+                continue
+        found.add(did)
     if "KEY_REVOKED" in failures:
         raise failures["KEY_REVOKED"]
     if not found:
         raise failures.get("KEY_UNRESOLVABLE", Blocked("UNTRUSTED_KEY", "the signing key is not among those named"))
-    return found
+    expired = failures.get(RefusalCode.KEY_EXPIRED)
+    return found, [Refusal(RefusalCode.KEY_EXPIRED, expired.detail)] if expired else []
 
 
 @dataclass(frozen=True)
@@ -222,7 +230,7 @@ async def verify_seal(
     keys, issuers = named_keys(trusted_keys), [trusted_issuers] if isinstance(trusted_issuers, str) else trusted_issuers
     for did in issuers:
         require_did(did)
-    refusals = []
+    refusals: list[Refusal] = []
     try:
         read = read_seal(seal)
         if not signature_holds(read.public_key, read.core, read.signature):  # Step 2
@@ -232,7 +240,7 @@ async def verify_seal(
         if not (keys or issuers):  # Step 4
             raise Blocked("KEY_UNRESOLVABLE", "no key or issuer was named, so whose key this is cannot be told")
         if read.public_key not in keys:
-            publishers = await _publishers(verifier or Verifier(), issuers, read.public_key)
+            publishers, refusals = await _publishers(verifier or Verifier(), issuers, read.public_key)
             if "issuer" in read.members and read.text("issuer") not in publishers:
                 refusals.append(
                     Refusal(RefusalCode.ISSUER_MISMATCH, "the Seal names another issuer than the key's owner")

@@ -4,7 +4,8 @@
 1. The action is {type, payload}, and its type is in the registry       MALFORMED_ACTION, UNREGISTERED_ACTION
 2. Each entry has a Seal and an approver                                NO_SEAL, NO_APPROVER, MALFORMED, UNSIGNED
 3. Each Seal is intact and for this action                              checks.INTEGRITY
-4. Its key is a configured issuer's, and not the agent's                UNTRUSTED_KEY, KEY_REVOKED, KEY_UNRESOLVABLE
+4. Its key is a configured issuer's, and not the agent's                UNTRUSTED_KEY, KEY_REVOKED, KEY_EXPIRED,
+                                                                        KEY_UNRESOLVABLE
 5. Its terms fit, and the Seals suffice together                        checks.TERMS, checks.TOGETHER
 6. The issuer's revocation list is fresh, and names none of them        REVOCATIONS_UNAVAILABLE, REVOKED
 7. None was used before; all are marked used, in one transaction        ALREADY_USED, LEDGER_UNAVAILABLE
