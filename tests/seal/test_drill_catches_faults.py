@@ -77,7 +77,8 @@ async def test_without_the_key_check(monkeypatch):
         pass
 
     monkeypatch.setattr(issuers.Issuers, "check_key", any_key)
-    kinds = kinds_for("UNTRUSTED_KEY", "KEY_REVOKED", "KEY_UNRESOLVABLE") + kinds_named("list is signed by a stranger")
+    kinds = kinds_for("UNTRUSTED_KEY", "KEY_REVOKED", "KEY_EXPIRED", "KEY_UNRESOLVABLE")
+    kinds += kinds_named("list is signed by a stranger")
     # An issuer that the gate does not know has no list either.
     await assert_let_through([kind for kind in kinds if kind.name != "issuer is not the gate's"])
 

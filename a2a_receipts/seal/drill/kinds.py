@@ -265,6 +265,7 @@ EXTENDED = (
     _ours("key is not in the issuer's DID document", "UNTRUSTED_KEY", _signed_by("unpublished key")),
     _ours("key is the agent's own", "UNTRUSTED_KEY", _signed_by("agent's key")),
     _ours("key is revoked in the DID document", "KEY_REVOKED", _signed_by("retired key")),
+    _ours("key has expired in the DID document", "KEY_EXPIRED", _signed_by("expired key")),
     _ours("issuer's DID does not resolve", "KEY_UNRESOLVABLE", _signed_by("unresolvable issuer")),
     Kind("critical, seals from two issuers", "SEVERAL_ISSUERS", _second_issuer, _CRITICAL),
     _ours("revoked approver", "REVOKED", lambda case: case.stage.feed.update(approvers=[case.target.presented_as])),

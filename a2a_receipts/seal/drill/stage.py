@@ -47,6 +47,7 @@ def _cast() -> dict[str, Identity]:
         "issuer's key, other name": Identity(_RESOLVED, issuer.signing_key().signer),
         "resolved issuer": new(_RESOLVED),
         "retired key": new(_RESOLVED, "retired"),
+        "expired key": new(_RESOLVED, "expired"),
         "unpublished key": new(_RESOLVED),
         "agent's key": Identity(_RESOLVED, agent.signing_key().signer, key_id="agent"),
         "unresolvable issuer": new(_UNRESOLVABLE),
@@ -118,11 +119,12 @@ class Stage:
 
     def _resolved_document(self) -> dict[str, Any]:
         """This issuer publishes the agent's key as its own, so that only the gate's rule against that key is left."""
-        live, agents, retired = (
+        live, agents, retired, expired = (
             self.cast[role].document["verificationMethod"][0]
-            for role in ("resolved issuer", "agent's key", "retired key")
+            for role in ("resolved issuer", "agent's key", "retired key", "expired key")
         )
-        return {"id": _RESOLVED, "assertionMethod": [live, agents, retired | {"revoked": True}]}
+        ended = retired | {"revoked": True}, expired | {"expires": "2020-01-01T00:00:00Z"}
+        return {"id": _RESOLVED, "assertionMethod": [live, agents, *ended]}
 
     async def _revocations(self, request: web.Request) -> web.Response:
         if (did := request.match_info["did"]) != _PINNED:
