@@ -1,6 +1,9 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
+# The tests wait a lot, so one worker more than cores helps. Each may start a browser and a database, hence the cap.
+WORKERS ?= $(shell expr $$(nproc 2>/dev/null || getconf _NPROCESSORS_ONLN) + 1)
+PYTEST = $(BIN)/pytest --numprocesses $(WORKERS) --maxprocesses 8 --dist worksteal
 
 .PHONY: demo test lint bench fuzz
 
@@ -8,7 +11,7 @@ demo: $(VENV)/.product
 	$(BIN)/a2a-receipts demo
 
 test: $(VENV)/.tools
-	$(BIN)/pytest $(ARGS)
+	$(PYTEST) $(ARGS)
 
 lint: $(VENV)/.tools
 	$(BIN)/ruff check .
