@@ -4,14 +4,21 @@ BIN = $(VENV)/bin
 # The tests wait a lot, so one worker more than cores helps. Each may start a browser and a database, hence the cap.
 WORKERS ?= $(shell expr $$(nproc 2>/dev/null || getconf _NPROCESSORS_ONLN) + 1)
 PYTEST = $(BIN)/pytest --numprocesses $(WORKERS) --maxprocesses 8 --dist worksteal
+# The layers that a call passes through, without their slowest files.
+QUICK = $(addprefix tests/,adapters verify signing did wire format) $(addprefix --ignore=tests/,$(SLOW))
+SLOW = adapters/client/test_client_examples.py adapters/client/test_tampered_replies.py \
+       did/test_did_web_fetching.py did/test_other_resolvers.py format/test_canonical_bytes.py
 
-.PHONY: demo test lint bench fuzz
+.PHONY: demo test test-quick lint bench fuzz
 
 demo: $(VENV)/.product
 	$(BIN)/a2a-receipts demo
 
 test: $(VENV)/.tools
 	$(PYTEST) $(ARGS)
+
+test-quick: $(VENV)/.tools
+	$(PYTEST) $(QUICK) $(ARGS)
 
 lint: $(VENV)/.tools
 	$(BIN)/ruff check .

@@ -34,6 +34,8 @@ def test_the_readme_leads_to_every_page():
 def test_the_readme_commands_are_the_makefiles():
     """They cannot be run from inside the tests. The installed package's own test runs the demo."""
     program("make")
-    commands = doc_example("test_the_readme_commands_are_the_makefiles").replace("make ", "make --dry-run ")
+    commands = doc_example("test_the_readme_commands_are_the_makefiles").replace("make ", "make --dry-run ARGS= ")
     planned = subprocess.run(["sh", "-ec", commands], cwd=ROOT, capture_output=True, text=True, check=True).stdout
     assert "a2a-receipts demo" in planned and "pytest" in planned
+    paths = re.findall(r"tests/\S+", planned)
+    assert paths and [path for path in paths if not (ROOT / path).exists()] == []
