@@ -23,6 +23,7 @@ test-quick: $(VENV)/.tools
 lint: $(VENV)/.tools
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy --strict a2a_receipts resolvers profiles
 
 bench: $(VENV)/.tools

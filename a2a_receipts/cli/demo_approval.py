@@ -19,7 +19,7 @@ from ..base.listening import bind
 from ..format.claims import SEAL
 from ..interceptor import Interceptor
 from ..ledger.sql import SqlLedger
-from ..proxy.app import RUNNER_OPTIONS
+from ..proxy.app import RUNNER_OPTIONS, proxy_app
 from ..seal import Gate
 from ..seal.config import AlertSettings, DeskLink, GateConfig, Issuer, Rule
 from ..seal.desk import accounts
@@ -27,7 +27,7 @@ from ..seal.desk.config import DeskConfig
 from ..seal.desk.machine_routes import REVOCATIONS_PATH
 from ..seal.desk.server import serving
 from ..seal.format.seal import SLOT, read_seal
-from ..seal.gate.relay import gated_app
+from ..seal.gate.guard import GateGuard
 from ..signing.identity import Identity
 from ..verify.verdict import Verdict
 from ..verify.verifier import Verifier
@@ -55,11 +55,11 @@ async def approval_demo(folder: Path) -> bool:
         stand_in = web.Application()
         stand_in.router.add_post("/", partial(_refund, runs))
         await _start(stack, stand_in, at_agent)
-        interceptor = Interceptor(agent, ledger=folder / "receipts.db")
+        ledger = SqlLedger(folder / "receipts.db")
+        interceptor = Interceptor(agent, ledger=ledger)
         stack.callback(interceptor.close)
-        assert isinstance(interceptor.ledger, SqlLedger)
-        gate = Gate(_settings(folder, issuer, _url(at_desk)), interceptor.ledger, agent=agent)
-        await _start(stack, gated_app(gate, interceptor, _url(at_agent), _url(at_gate)), at_gate)
+        gate = Gate(_settings(folder, issuer, _url(at_desk)), ledger, agent=agent)
+        await _start(stack, proxy_app(interceptor, _url(at_agent), _url(at_gate), guard=GateGuard(gate)), at_gate)
 
         _say(f"An agent that makes refunds stands behind a gate at {_url(at_gate)}. The desk is at {desk.origin}.")
         return await _walk_through(_url(at_gate), agent, f"{desk.origin}/enrol#{invitation}", runs)

@@ -8,7 +8,7 @@ from typing import Any
 
 from ..ledger.database import resolve_location
 from ..proxy.config import ProxyConfig, load_config
-from ..proxy.server import run_proxy
+from ..proxy.server import MakeGuard, run_proxy
 from . import ACCEPTED
 from .logs import log_to_stderr
 from .trust_options import add_policy_options, add_resolver_options, trust_settings
@@ -44,8 +44,18 @@ def run(args: argparse.Namespace) -> int:
     if config.identity is None and "A2A_RECEIPTS_KEY" not in os.environ:
         config = replace(config, identity=Path("identity"))
     log_to_stderr(config.log_format, config.log_level)
-    run_proxy(config)
+    run_proxy(config, _gate(config.gate) if config.gate else None)
     return ACCEPTED
+
+
+def _gate(path: Path) -> MakeGuard:
+    """Only a gated proxy loads the Seals' code."""
+    from ..seal import Gate
+    from ..seal.config import load_gate_config
+    from ..seal.gate.guard import GateGuard
+
+    settings = load_gate_config(path)
+    return lambda agent, ledger: GateGuard(Gate(settings, ledger, agent=agent.identity, verifier=agent.verifier))
 
 
 def _given(values: dict[str, Any]) -> dict[str, Any]:

@@ -1,6 +1,6 @@
 """One call as its caller sees it. Only three kinds of reply pass, and whatever is none of them is refused:
 
-1. An error, if the reply has shown nothing of a task.
+1. An error, if the reply has shown no content before it.
 2. An unfinished task, which a caller who asked to wait could not take for the outcome.
 3. A finished task that an accepted receipt covers.
 """
@@ -45,6 +45,7 @@ class ClientCall:
         self._view = TaskView(limits.artifacts_per_task, self.call.task_id)
         self._receipts: list[Any] = []  # in the stream's last events
         self._size = 0  # of the largest of those
+        self._has_shown = False  # any content, in the stream
         self._remembered_state: str | None = None
         known = conversations.get(self._key(self.call.task_id))
         self.follows_a_message = bool(known.taken or known.in_doubt)
@@ -83,6 +84,7 @@ class ClientCall:
 
     def receive_event(self, event: Event, size: int) -> Steps[None]:
         yield Compute(size, self._fold, (self._view, event))
+        self._has_shown = self._has_shown or event.has_content
         self._remember(self._view)
         if self._view.outcome:
             self._receipts.append(event.receipt)
@@ -122,12 +124,12 @@ class ClientCall:
             allowed = self._expected.allow_messages and self.call.sends
             return None if allowed else "the reply is only a message, which carries no receipt"
         if view.closed_by == ERROR:
-            return "the stream ended with an error, after events that no receipt covers" if view.started else None
+            return "the stream ended with an error, after content that no receipt covers" if self._has_shown else None
         if view.state in PAUSED:
             return None
         if self.call.streams or whole is None:
             return "the stream ended before the task did"
-        if not (view.runs or whole.status_message):
+        if not whole.has_content:
             return None  # a running task with no content is allowed: the caller uses its id to poll
         if self._blocks:
             return "the call asked to wait, but the reply has content from a task that is still running"

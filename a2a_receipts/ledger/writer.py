@@ -72,6 +72,16 @@ class Writer:
         with self._starting:
             self._stop()
 
+    def hold_for_fork(self) -> None:
+        self._starting.acquire()
+        self._stop()
+
+    def release_after_fork(self, *, in_child: bool) -> None:
+        self._starting.release()
+        if in_child:
+            _inherited.append(self._database)
+            self._reset()
+
     def _stop(self) -> None:
         if self._jobs and self._thread:
             self._jobs.put(None)
@@ -171,18 +181,13 @@ _inherited: list[Database | None] = []  # one that hung could not be closed in t
 def _before_fork() -> None:
     _forking.acquire()
     for writer in list(_writers):
-        writer._starting.acquire()
         _paused.append(writer)
-        writer._stop()
+        writer.hold_for_fork()
 
 
 def _after_fork(*, in_child: bool) -> None:
     while _paused:
-        writer = _paused.pop()
-        writer._starting.release()
-        if in_child:
-            _inherited.append(writer._database)
-            writer._reset()
+        _paused.pop().release_after_fork(in_child=in_child)
     _forking.release()
 
 

@@ -2,16 +2,19 @@
 
 import asyncio
 import ssl
-from collections.abc import Callable, Iterable
+from collections.abc import AsyncIterator, Iterable
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from aiohttp import web
+from aiohttp.typedefs import Handler
 
 from ..base.errors import ReceiptsError
 from ..interceptor import Interceptor
 from ..wire.paths import served_at
 from .config import upstream_origin
+from .guard import Guard
 from .relay import Relay
 
 # Every other path is the agent's.
@@ -23,7 +26,8 @@ RUNNER_OPTIONS: dict[str, Any] = {"auto_decompress": False, "handler_cancellatio
 class Service:
     """Knows whether the proxy should be sent traffic, and when the last exchange has ended."""
 
-    def __init__(self, relay: Relay, interceptor: Interceptor) -> None:
+    def __init__(self, relay: Relay, guard: Guard | None, interceptor: Interceptor) -> None:
+        self._handle = partial(guard.handle, relay=relay) if guard else relay.handle
         self._relay = relay
         self._interceptor = interceptor
         self._draining = False
@@ -33,7 +37,7 @@ class Service:
     async def relay(self, request: web.Request) -> web.StreamResponse:
         self.open_exchanges += 1
         try:
-            response = await self._relay.handle(request)
+            response = await self._handle(request)
             if self._draining:
                 response.force_close()
             return response
@@ -100,17 +104,27 @@ def proxy_app(
     paths: Iterable[str] | None = None,
     upstream_tls: ssl.SSLContext | None = None,
     trust_forwarded: bool = False,
-    make_relay: Callable[..., Relay] = Relay,
+    guard: Guard | None = None,
 ) -> web.Application:
     """Its runner needs RUNNER_OPTIONS."""
-    relay = make_relay(
-        interceptor, upstream_origin(upstream), public_url.rstrip("/"), served_at(paths), upstream_tls, trust_forwarded
-    )
+    roots = served_at(guard.paths if guard else paths)
+    relay = Relay(interceptor, upstream_origin(upstream), public_url.rstrip("/"), roots, upstream_tls, trust_forwarded)
     app = web.Application()
-    service = app[SERVICE] = Service(relay, interceptor)
+    service = app[SERVICE] = Service(relay, guard, interceptor)
     app.cleanup_ctx.append(relay.connected)
-    app.router.add_get(f"{OWN_PREFIX}/health", service.health)
-    app.router.add_get(f"{OWN_PREFIX}/ready", service.readiness)
-    app.router.add_get(f"{OWN_PREFIX}/verifier", _verifier_page)
+    if guard:
+        app.cleanup_ctx.append(partial(_watching, guard))
+    for name, handler in {"health": service.health, "ready": service.readiness, "verifier": _verifier_page}.items():
+        app.router.add_get(f"{OWN_PREFIX}/{name}", partial(_screened, guard, handler) if guard else handler)
     app.router.add_route("*", r"/{path:[\s\S]*}", service.relay)
     return app
+
+
+async def _watching(guard: Guard, _: web.Application) -> AsyncIterator[None]:
+    async with guard.watching():
+        yield
+
+
+async def _screened(guard: Guard, handler: Handler, request: web.Request) -> web.StreamResponse:
+    refusal = await guard.screen(request)
+    return await handler(request) if refusal is None else refusal

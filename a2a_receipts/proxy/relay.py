@@ -3,13 +3,14 @@
 import asyncio
 import logging
 import ssl
-from collections.abc import AsyncIterator, Callable
-from contextlib import suppress
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import nullcontext, suppress
 from functools import partial
+from typing import NamedTuple
 
 import aiohttp
 from aiohttp import web
-from multidict import CIMultiDict
+from multidict import CIMultiDict, MultiMapping
 from yarl import URL
 
 from ..adapters.aiohttp.server import to_response
@@ -36,6 +37,14 @@ _KEEP_ALIVE_SECONDS = 2.0
 _RESPONSE_HEADER_BYTES = 64 * KIB
 
 
+class Onward(NamedTuple):
+    """The request that the agent gets."""
+
+    target: str  # the path and the query, encoded
+    headers: CIMultiDict[str]
+    body: bytes | AsyncIterator[bytes] | None
+
+
 class Relay:
     def __init__(
         self,
@@ -48,13 +57,13 @@ class Relay:
     ) -> None:
         self.upstream = upstream
         self._origin = str(upstream)
-        self._interceptor = interceptor
+        self._server = interceptor.server
         self._limits = interceptor.limits
         self._public_url, self._public = public_url, URL(public_url)
-        self._roots = roots
+        self.roots = roots
         self._move = partial(move_interfaces, upstream=self._origin, public_url=public_url)
         self._upstream_tls = upstream_tls
-        self._trust_forwarded = trust_forwarded
+        self.trust_forwarded = trust_forwarded
         self._session: aiohttp.ClientSession
 
     async def connected(self, _: web.Application) -> AsyncIterator[None]:
@@ -70,31 +79,41 @@ class Relay:
             yield
 
     async def handle(self, request: web.Request) -> web.StreamResponse:
-        # The interceptor judges the request as the agent will get it, not as it came.
+        # The request is judged as the agent will get it, not as it came.
         if header_rules.as_sent(request.raw_path) != request.raw_path:
             raise web.HTTPBadRequest(text="The request's target is not UTF-8.")
-        sent = header_rules.for_agent(
-            request.headers, request.remote or "unknown", self._public, trust_forwarded=self._trust_forwarded
-        )
-        read = partial(self._read, request) if request.body_exists else None
+        sent = self.headers_for_agent(request, request.headers, trust_forwarded=self.trust_forwarded)
+        read = partial(self.read, request) if request.body_exists else None
         query = request.rel_url.raw_query_string
-        incoming = Incoming(request.method, request.path, query, sent, read, request, partial(self._ask, sent, query))
+        incoming = Incoming(request.method, request.path, query, sent, read, request, partial(self.ask, sent, query))
         incoming.raw_path, incoming.cut_off = request.rel_url.raw_path, partial(_cut_off, incoming)
         try:
-            exchange = await self._interceptor.server.begin(incoming, self._roots, self._move)
+            exchange = await self.begin(incoming)
         finally:
             incoming.cut_off = None  # a reference cycle, which would keep the request until the collector runs
         if isinstance(exchange, Reply):
             return to_response(exchange)
-        if exchange is None:
-            return await self._forward(request, incoming, sent, None)
-        with exchange:
-            return await self._forward(request, incoming, sent, exchange)
+        onward = Onward(request.rel_url.raw_path_qs, sent, _rest_of(request, incoming))
+        with exchange or nullcontext():
+            return await self.forward(request, onward, exchange)
 
-    async def _forward(
-        self, request: web.Request, incoming: Incoming, sent: CIMultiDict[str], exchange: Exchange | None
+    def headers_for_agent(
+        self, request: web.Request, given: MultiMapping[str], *, trust_forwarded: bool
+    ) -> CIMultiDict[str]:
+        return header_rules.for_agent(given, request.remote or "unknown", self._public, trust_forwarded=trust_forwarded)
+
+    def begin(self, incoming: Incoming) -> Awaitable[Exchange | Reply | None]:
+        return self._server.begin(incoming, self.roots, self._move)
+
+    async def forward(
+        self,
+        request: web.Request,
+        onward: Onward,
+        exchange: Exchange | None,
+        on_status: Callable[[int], Awaitable[None]] | None = None,
     ) -> web.StreamResponse:
-        call = exchange.call if exchange else None
+        """`on_status` hears of the agent's answer first, and may raise Malformed to withhold it."""
+        call, (target, sent, body) = exchange.call if exchange else None, onward
         streams = bool(call and call.streams)
         if exchange and not exchange.touches_response:
             exchange = None
@@ -106,12 +125,14 @@ class Relay:
         sink = CallerSink(request, self._limits.reply_seconds)
         try:
             async with asyncio.timeout(self._limits.stream_seconds if streams else self._limits.reply_seconds) as quiet:
-                url = URL(self._origin + request.rel_url.raw_path_qs, encoded=True)
-                body = self._request_body(request, incoming, quiet)
+                url = URL(self._origin + target, encoded=True)
+                data = body if isinstance(body, bytes | None) else _moving(body, quiet, self._limits.reply_seconds)
                 answer = await self._session.request(
-                    request.method, url, headers=sent, data=body, allow_redirects=False
+                    request.method, url, headers=sent, data=data, allow_redirects=False
                 )
             async with answer:
+                if on_status:
+                    await on_status(answer.status)
                 return await self._respond(request, answer, exchange, sink)
         except (aiohttp.ClientError, OSError, Malformed) as error:
             return _failure(request, call, sink, error)
@@ -135,22 +156,8 @@ class Relay:
             await exchange.finish()
         return sink.response
 
-    def _request_body(
-        self, request: web.Request, incoming: Incoming, quiet: asyncio.Timeout
-    ) -> bytes | AsyncIterator[bytes] | None:
-        taken, incoming.taken, read = incoming.taken, [], incoming.read
-        if read is None or (taken and request.content.at_eof()):
-            return b"".join(taken) or None
-        taken.reverse()
-
-        async def rest() -> AsyncIterator[bytes]:
-            while chunk := taken.pop() if taken else await read():
-                yield chunk
-                _postpone(quiet, self._limits.reply_seconds)
-
-        return rest()
-
-    async def _read(self, request: web.Request) -> bytes:
+    async def read(self, request: web.Request) -> bytes:
+        """The next chunk of the caller's body, or b"" at its end."""
         try:
             return await _within(self._limits.request_seconds, request.content)
         except TimeoutError:
@@ -158,10 +165,24 @@ class Relay:
         except (web.RequestPayloadError, aiohttp.http.HttpProcessingError):
             raise web.HTTPBadRequest(text="The request's body is not well-formed HTTP.") from None
 
-    async def _ask(self, sent: CIMultiDict[str], query: str, method: str, path: str, body: bytes | None) -> bytes:
+    async def ask(self, sent: CIMultiDict[str], query: str, method: str, path: str, body: bytes | None) -> bytes:
         url, headers = URL(self._origin + path + (query and f"?{query}"), encoded=True), asking_headers(sent)
         async with self._session.request(method, url, headers=headers, data=body, allow_redirects=False) as answer:
             return await read_bounded(answer.content.iter_any(), self._limits.body_bytes)
+
+
+def _rest_of(request: web.Request, incoming: Incoming) -> bytes | AsyncIterator[bytes] | None:
+    """The body: what was taken of it to read the call, and then what the caller still sends."""
+    taken, incoming.taken, read = incoming.taken, [], incoming.read
+    if read is None or (taken and request.content.at_eof()):
+        return b"".join(taken) or None
+    taken.reverse()
+
+    async def rest() -> AsyncIterator[bytes]:
+        while chunk := taken.pop() if taken else await read():
+            yield chunk
+
+    return rest()
 
 
 def _cut_off(incoming: Incoming, forbidden: Callable[[bytes], bool]) -> None:
@@ -201,7 +222,9 @@ async def _within(seconds: float, content: aiohttp.StreamReader) -> bytes:
         return await content.readany()
 
 
-def _postpone(timeout: asyncio.Timeout, seconds: float) -> None:
-    """An upload that is moving is no silence. The agent may have answered already, which ends the timeout."""
-    with suppress(RuntimeError):
-        timeout.reschedule(asyncio.get_running_loop().time() + seconds)
+async def _moving(upload: AsyncIterator[bytes], timeout: asyncio.Timeout, seconds: float) -> AsyncIterator[bytes]:
+    """An upload that is moving is no silence."""
+    async for chunk in upload:
+        yield chunk
+        with suppress(RuntimeError):  # the agent has answered already, which ended the timeout
+            timeout.reschedule(asyncio.get_running_loop().time() + seconds)

@@ -19,6 +19,7 @@ from ..metrics import text_of
 from ..signing.identity import Identity
 from .app import RUNNER_OPTIONS, SERVICE, Service, proxy_app
 from .config import ProxyConfig
+from .guard import Guard
 from .workers import STOP_SIGNALS, Link, Supervisor
 
 _BACKLOG = 4096
@@ -26,13 +27,17 @@ _BACKLOG = 4096
 _ACCEPTED_AT_ONCE_BY_A_WORKER = 2
 
 
-def run_proxy(config: ProxyConfig) -> None:
+# Each worker makes its own guard.
+MakeGuard = Callable[[Interceptor, SqlLedger], Guard]
+
+
+def run_proxy(config: ProxyConfig, make_guard: MakeGuard | None = None) -> None:
     raise_open_file_limit()
     identity = Identity.load(config.identity) if config.identity else Identity.from_env()
     with ExitStack() as stack:
         listener = stack.enter_context(bind(config.listen))
         operators = stack.enter_context(bind(config.metrics_listen)) if config.metrics_listen else None
-        server = _Server(config, identity, listener, operators)
+        server = _Server(config, identity, listener, operators, make_guard)
         if config.workers == 1:
             server.serve()
         else:
@@ -44,21 +49,38 @@ class _Server:
     """Reads the settings once. Workers inherit the result, so one can be replaced even while the ledger is down."""
 
     def __init__(
-        self, config: ProxyConfig, identity: Identity, listener: socket.socket, operators: socket.socket | None
+        self,
+        config: ProxyConfig,
+        identity: Identity,
+        listener: socket.socket,
+        operators: socket.socket | None,
+        make_guard: MakeGuard | None,
     ) -> None:
         self._config, self._listener, self._operators = config, listener, operators
         port = listener.getsockname()[1]
         public_url = config.reachable_at(port, identity.did)
         self._tls = config.tls and config.tls.context()
+        verifier, ledger = config.trust.verifier(config.limits), SqlLedger(config.ledger, config.limits)
         self._interceptor = Interceptor(
             identity,
             mode=config.mode,
-            verifier=config.trust.verifier(config.limits),
+            verifier=verifier,
             public_url=config.public_url,
-            ledger=config.ledger,
+            ledger=ledger,
             single_use=config.single_use,
         )
-        self._make_app = _app_maker(config, self._interceptor, public_url)
+        make_app = partial(
+            proxy_app,
+            self._interceptor,
+            config.upstream,
+            public_url,
+            paths=config.paths,
+            upstream_tls=config.upstream_tls(),
+            trust_forwarded=config.trust_forwarded_headers,
+        )
+        self._make_app: Callable[[], web.Application] = lambda: make_app(
+            guard=make_guard(self._interceptor, ledger) if make_guard else None
+        )
         facts = {"listen": url_of(config.listen, port, config.tls), "upstream": config.upstream, "issuer": identity.did}
         if operators and config.metrics_listen:
             facts["metrics"] = url_of(config.metrics_listen, operators.getsockname()[1]) + "/metrics"
@@ -103,21 +125,6 @@ class _Server:
                 telemetry.event(logging.INFO, "proxy_draining", open_exchanges=service.open_exchanges)
             await site.stop()
             await service.drain()
-
-
-def _app_maker(config: ProxyConfig, interceptor: Interceptor, public_url: str) -> Callable[[], web.Application]:
-    options: dict[str, Any] = {"upstream_tls": config.upstream_tls(), "trust_forwarded": config.trust_forwarded_headers}
-    if config.gate is None:
-        return partial(proxy_app, interceptor, config.upstream, public_url, paths=config.paths, **options)
-    from ..seal import Gate
-    from ..seal.config import load_gate_config
-    from ..seal.gate.relay import gated_app
-
-    assert isinstance(interceptor.ledger, SqlLedger)
-    # Each worker makes its own gate, which starts from the alerts as they then stand.
-    settings = load_gate_config(config.gate)
-    gate = partial(Gate, settings, interceptor.ledger, agent=interceptor.identity, verifier=interceptor.verifier)
-    return lambda: gated_app(gate(), interceptor, config.upstream, public_url, **options)
 
 
 async def _start(stack: AsyncExitStack, app: web.Application, listener: socket.socket, **options: Any) -> web.SockSite:

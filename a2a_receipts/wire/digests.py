@@ -67,11 +67,11 @@ class TaskView:
         self.whole = False  # it has seen a Task, so no earlier artifact is missing
         self.replaced = False  # some delivered parts were overwritten later, and are not in the outcome
         self.reordered = False  # artifacts were delivered in another order than the task has them
-        self.started = False  # it has seen any event of a task
         self.closed_by: str | None = None  # MESSAGE or ERROR, after which nothing may follow
         self.outcome: Outcome | None = None  # set once the view is terminal; right only if it is also whole
         self.restated: Outcome | None = None  # that of the one Task which may follow a terminal status
         self._max_artifacts = max_artifacts
+        self._started = False
         self._may_restate = False
         self._context_id = ""
         self._status_parts: list[Part] = []
@@ -92,12 +92,12 @@ class TaskView:
     def apply(self, event: Event) -> None:
         if self.ended:
             return self._restate(event)
-        if event.kind == ERROR or (event.kind == MESSAGE and not self.started):
+        if event.kind == ERROR or (event.kind == MESSAGE and not self._started):
             self.closed_by = event.kind
             return
         if event.kind == MESSAGE:
             raise Malformed("a message stands among a task's events")
-        self.started = True
+        self._started = True
         self._identify(event)
         member(event.body, "metadata", dict)  # the receipt's place
         if event.kind == ARTIFACT:

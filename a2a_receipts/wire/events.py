@@ -61,6 +61,10 @@ class Event:
         return member(status, "message", dict, "update" if self.dialect is REST_03 else None)
 
     @property
+    def has_content(self) -> bool:
+        return self.kind == ARTIFACT or bool(self.body.get("artifacts") or self.status_message)
+
+    @property
     def receipt(self) -> Any:
         return member(self.body, "metadata", dict).get(SLOT)
 

@@ -11,7 +11,7 @@ from a2a_receipts.cli import main
 from a2a_receipts.seal.drill import drill
 from a2a_receipts.seal.drill.kinds import EXTENDED, REGISTRY, STANDARD
 from a2a_receipts.seal.format import actions
-from a2a_receipts.seal.gate import checks, issuers, relay, spending
+from a2a_receipts.seal.gate import checks, guard, issuers, spending
 
 
 def objects(text):
@@ -139,8 +139,8 @@ async def first_fault():
 
 
 async def test_running_another_spelling_of_the_payload_is_wrong(monkeypatch):
-    real = relay.body_with
-    monkeypatch.setattr(relay, "body_with", lambda *args: real(*args).replace(b"12.50", b"12.5"))
+    real = guard.body_with
+    monkeypatch.setattr(guard, "body_with", lambda *args: real(*args).replace(b"12.50", b"12.5"))
     assert await first_fault() == "what ran is not what was approved"
 
 

@@ -10,10 +10,10 @@ from aiohttp import web
 
 from a2a_receipts import Identity, Interceptor
 from a2a_receipts.base.encoding import b64url
-from a2a_receipts.proxy.app import RUNNER_OPTIONS
+from a2a_receipts.proxy.app import RUNNER_OPTIONS, proxy_app
 from a2a_receipts.seal import Gate, issue_seal
 from a2a_receipts.seal.format.seal import SLOT, sign_core
-from a2a_receipts.seal.gate.relay import gated_app
+from a2a_receipts.seal.gate.guard import GateGuard
 from a2a_receipts.seal.revocations import sign_revocations
 
 from . import listening_socket, serve
@@ -178,7 +178,7 @@ class Scene:
         )
         listener = listening_socket()
         self.url = f"http://127.0.0.1:{listener.getsockname()[1]}"
-        app = gated_app(self.gate, interceptor, self.upstream, self.url)
+        app = proxy_app(interceptor, self.upstream, self.url, guard=GateGuard(self.gate))
         runner = web.AppRunner(app, shutdown_timeout=0.2, **RUNNER_OPTIONS)
         await runner.setup()
         self.stack.push_async_callback(runner.cleanup)

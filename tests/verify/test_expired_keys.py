@@ -18,7 +18,7 @@ from support.verifiers import by_javascript, refusals
 from a2a_receipts import Identity, Limits, Verifier
 from a2a_receipts.base.encoding import timestamp
 from a2a_receipts.did import document as reading
-from a2a_receipts.engine.card_signing import CardWriter
+from a2a_receipts.runtime.cards import CardWriter
 from a2a_receipts.seal import Blocked, Gate
 from a2a_receipts.seal.revocations import sign_revocations
 from a2a_receipts.signing.keystore import KeyStore

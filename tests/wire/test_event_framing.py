@@ -69,7 +69,10 @@ def test_an_error_event_is_marked():
 @pytest.mark.parametrize(
     "stream",
     [
-        b"\xef\xbb\xbfdata: 1\n\n",
+        b"\xef\xbb\xbf\xef\xbb\xbfdata: 1\n\n",
+        b"Data: 1\n\n",
+        b"data : 1\n\n",
+        b'{"result": 1}\n\n',
         b": a\rdata: 1\n\n",
         ": a\u2028data: 1\n\n".encode(),
         b" data: 1\n\n",

@@ -177,7 +177,7 @@ AMBIGUOUS = {
     "another context": [OPENING, chunk(A, contextId="d")],
     "no id": [task(id="")],
     "an event after the end": [OPENING, END, chunk(A)],
-    "an event after an error": [OPENING, {"error": {}}, END],
+    "an event after an error": [OPENING, {"error": {"code": 500}}, END],
     "append as text": [OPENING, chunk(A, append="true")],
     "an orphan chunk": [OPENING, chunk(A, append=True)],
     "two artifacts of one id": [task(artifacts=[{"artifactId": "a"}] * 2)],

@@ -17,7 +17,7 @@ from ...base.errors import Malformed
 from ...format import jsontext
 from ...interceptor import Interceptor
 from ...ledger.sql import SqlLedger
-from ...proxy.app import RUNNER_OPTIONS
+from ...proxy.app import RUNNER_OPTIONS, proxy_app
 from ...signing.identity import Identity
 from ...signing.signer import LocalSigner
 from ...verify.verifier import Verifier
@@ -25,7 +25,7 @@ from ...wire.dialects import Dialect
 from ..config import AlertSettings, GateConfig, Issuer, Rule, Upstream
 from ..format import canonical
 from ..gate.gate import Gate
-from ..gate.relay import gated_app
+from ..gate.guard import GateGuard
 from ..revocations import sign_revocations
 
 AUDIENCE, TENANT = "drill-gate", "drill-tenant"
@@ -100,7 +100,7 @@ class Stage:
         def gated(url: str) -> web.Application:
             interceptor = Interceptor(self.cast["agent"], verifier=verifier, public_url=url, ledger=self._ledger)
             gate = Gate(config, self._ledger, agent=self.cast["agent"], verifier=verifier)
-            return gated_app(gate, interceptor, agent_url, url)
+            return proxy_app(interceptor, agent_url, url, guard=GateGuard(gate))
 
         self._gate_url = await _serve(stack, gated)
 

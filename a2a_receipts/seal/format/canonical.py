@@ -23,6 +23,11 @@ def loads(data: bytes | str, limit: int = Limits.action_bytes) -> Any:
         raise Malformed(f"the text is larger than {limit} bytes")
     text = data.removeprefix("\ufeff") if isinstance(data, str) else jsontext.decode(data)
     jsontext.loads(text)
+    return with_spellings(text)
+
+
+def with_spellings(text: bytes | str) -> Any:
+    """For JSON that jsontext.loads has taken already."""
     return json.loads(text, parse_int=Number, parse_float=Number)
 
 

@@ -43,7 +43,7 @@ def rewrite(call: Call, path: str, body: bytes, upstream: Upstream) -> Rewritten
         return Rewritten(path, None)
     if call.operation not in _REST_ROUTES:
         raise Malformed("a gated agent takes only messages, reading, cancelling and subscribing to tasks, and cards")
-    written = canonical.loads(body, len(body)) if body.strip() else {}
+    written = canonical.with_spellings(body) if body.strip() else {}
     dialect = call.dialect
     if dialect.legacy and upstream.tenant:
         raise Malformed("A2A 0.3 cannot name this agent's tenant")
@@ -83,7 +83,7 @@ def check_http(call: Call, method: str, query_names: Iterable[str], coding: str)
 def body_with(rewritten: Rewritten, call: Call, verified_action: bytes) -> bytes:
     """The send that reaches the agent. Its one part holds the verified bytes themselves."""
     assert rewritten.envelope
-    data = canonical.loads(verified_action, len(verified_action))
+    data = canonical.with_spellings(verified_action)
     part = {"data": {"data": data} if call.dialect is REST_03 else data}
     part |= {"kind": "data"} if call.dialect is RPC_03 else {}
     message = rewritten.envelope.get("params", rewritten.envelope)["message"]

@@ -10,7 +10,7 @@ from yarl import URL
 
 from a2a_receipts import Identity, Interceptor, Limits, Policy, current_task
 from a2a_receipts.base.errors import ConfigError
-from a2a_receipts.interceptor import served_at
+from a2a_receipts.wire.paths import served_at
 
 TRUSTING = {"mode": "require", "policy": Policy(trusted_issuers=["did:web:peer.example"])}
 

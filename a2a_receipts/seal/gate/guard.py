@@ -1,33 +1,24 @@
-"""The proxy's relay for a gated agent: only what the gate understands gets through, and that is written anew."""
+"""The gate as the proxy's guard: only what the gate understands gets through, and that is written anew."""
 
 import asyncio
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from contextvars import ContextVar
 from functools import partial
 from ipaddress import ip_address
 from typing import Any
 
-import aiohttp
 from aiohttp import web
-from aiohttp.typedefs import Handler
 from multidict import CIMultiDict
-from yarl import URL
 
 from ...adapters.aiohttp.server import to_response
 from ...base.errors import Malformed
 from ...base.limits import Limits
 from ...format.receipt import EXT_URI
-from ...interceptor import Interceptor
 from ...proxy import headers as header_rules
-from ...proxy.app import SERVICE, proxy_app
-from ...proxy.relay import Relay
-from ...proxy.sink import CallerSink
-from ...runtime.exchange import Exchange
+from ...proxy.relay import Onward, Relay
 from ...runtime.incoming import Incoming, read_request
 from ...wire.calls import CARD, Call, asked_version
 from ...wire.inflate import inflate
-from ...wire.paths import served_at
 from ...wire.refusals import UNAVAILABLE, ErrorKind, Reply, error_reply
 from ...wire.requests import Unreadable
 from ..format import canonical
@@ -44,68 +35,53 @@ _PROTOCOL_HEADERS = ("A2A-Version", "A2A-Extensions", "X-A2A-Extensions")
 _BODY_BYTES = 2 * (Limits.action_bytes + Limits.seals_per_action * Limits.seal_bytes)
 _SIGN_OF_SEALS = SLOT.partition("/")[0].encode()  # some JSON writers escape the slash
 
-_run: ContextVar[Run | None] = ContextVar("a2a_receipts.run", default=None)
 
-
-def gated_app(gate: Gate, interceptor: Interceptor, upstream: str, public_url: str, **options: Any) -> web.Application:
-    """As proxy_app, whose options it takes."""
-    app = proxy_app(interceptor, upstream, public_url, make_relay=partial(GatedRelay, gate), **options)
-
-    async def watching(_: web.Application) -> AsyncIterator[None]:
-        async with gate:
-            yield
-
-    @web.middleware
-    async def screen_own_routes(request: web.Request, handler: Handler) -> web.StreamResponse:
-        if request.match_info.handler != app[SERVICE].relay:
-            try:
-                await gate.screen(_pieces(request, b""), request.remote or "")
-            except Blocked as blocked:
-                return _refusal(None, blocked)
-        return await handler(request)
-
-    app.cleanup_ctx.append(watching)
-    app.middlewares.append(screen_own_routes)
-    return app
-
-
-class GatedRelay(Relay):
-    def __init__(self, gate: Gate, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
+class GateGuard:
+    def __init__(self, gate: Gate) -> None:
         self._gate = gate
         self._concerns = ConcernRoute(gate.alerts)
         self._parking = Parking(gate) if gate.config.desk else None
         self._routes = routes = gate.config.upstream
-        self._roots = served_at(path for path in (routes.rpc_path, routes.rest_path) if path is not None)
+        self.paths: Sequence[str] = [path for path in (routes.rpc_path, routes.rest_path) if path is not None]
 
-    async def handle(self, request: web.Request) -> web.StreamResponse:
+    def watching(self) -> Gate:
+        return self._gate
+
+    async def screen(self, request: web.Request) -> web.Response | None:
+        try:
+            await self._gate.screen(_pieces(request, b""), request.remote or "")
+        except Blocked as blocked:
+            return _refusal(None, blocked)
+        return None
+
+    async def handle(self, request: web.Request, relay: Relay) -> web.StreamResponse:
         taken = bytearray()
-        while len(taken) <= _BODY_BYTES and (chunk := await self._read(request)):
+        while len(taken) <= _BODY_BYTES and (chunk := await relay.read(request)):
             taken += chunk
-        body, source = bytes(taken), self._source(request)
+        body, source = bytes(taken), _source(request, relay)
         try:
             await self._gate.screen(_pieces(request, body), source)
         except Blocked as blocked:
             if request.path != CONCERNS_PATH:  # whoever found a decoy must be able to say so
-                return await self._block(request, body, blocked)
+                return await self._block(request, relay, body, blocked)
         if request.path == CONCERNS_PATH:
             text = await asyncio.to_thread(self._gate.decoys.redact, body)
             return await self._concerns.take(request.method, text, source)
         try:
             if len(body) > _BODY_BYTES:
                 raise Malformed(f"the request is larger than {_BODY_BYTES} bytes")
-            return await self._handle_whole(request, body, source)
+            return await self._handle_whole(request, relay, body, source)
         except Malformed as error:
-            return await self._block(request, body, Blocked("NOT_UNDERSTOOD", str(error)))
+            return await self._block(request, relay, body, Blocked("NOT_UNDERSTOOD", str(error)))
 
-    async def _handle_whole(self, request: web.Request, body: bytes, source: str) -> web.StreamResponse:
+    async def _handle_whole(self, request: web.Request, relay: Relay, body: bytes, source: str) -> web.StreamResponse:
         """Raises Malformed, before anything has gone to the agent, for what is not understood."""
         given = header_rules.end_to_end(request.headers)
         kept = CIMultiDict([(name, value) for name in self._routes.headers for value in given.getall(name, ())])
-        sent = header_rules.for_agent(kept, request.remote or "unknown", self._public, trust_forwarded=False)
+        sent = relay.headers_for_agent(request, kept, trust_forwarded=False)
         incoming = _incoming(request, body)
-        incoming.ask = partial(self._ask, sent, "")
-        exchange = await self._interceptor.server.begin(incoming, self._roots, self._move)
+        incoming.ask = partial(relay.ask, sent, "")
+        exchange = await relay.begin(incoming)
         if isinstance(exchange, Reply):
             if _SIGN_OF_SEALS in body:
                 blocked = Blocked("NOT_UNDERSTOOD", "the request, or a receipt in it, was refused before its Seals")
@@ -121,19 +97,16 @@ class GatedRelay(Relay):
             legacy = not asked_for_1 if call.operation == CARD else call.dialect.legacy
             sent.update({"A2A-Version": "0.3" if legacy else "1.0", call.dialect.extension_header: EXT_URI})
             sent["Content-Type"] = "application/json"
-            onward = request.clone(rel_url=URL(rewritten.path, encoded=True))
-            incoming.read = None  # only what we put in `taken` goes on
+
+            async def forward(written: bytes | None, run: Run | None) -> web.StreamResponse:
+                onward = Onward(rewritten.path, sent, written)
+                return await relay.forward(request, onward, exchange, partial(_answered, run))
+
             if not call.sends:
-                incoming.taken = [canonical.dumps(rewritten.envelope)] if rewritten.envelope else []
-                return await self._forward(onward, incoming, sent, exchange)
+                return await forward(canonical.dumps(rewritten.envelope) if rewritten.envelope else None, None)
             try:
                 async with self._gate.authorised(rewritten.action, rewritten.seals, source=source) as run:
-                    incoming.taken = [await asyncio.to_thread(body_with, rewritten, call, run.action)]
-                    token = _run.set(run)
-                    try:
-                        return await self._forward(onward, incoming, sent, exchange)
-                    finally:
-                        _run.reset(token)
+                    return await forward(await asyncio.to_thread(body_with, rewritten, call, run.action), run)
             except Blocked as blocked:
                 advice = await self._how_to_get_sealed(rewritten.action) if blocked.code == "NO_SEAL" else {}
                 if advice and self._parking and not rewritten.seals:
@@ -149,29 +122,28 @@ class GatedRelay(Relay):
         needs = {"approvers": str(rule.approvers), "min_authority": str(rule.min_authority)}
         return {"content_hash": await asyncio.to_thread(content_hash, action), **needs}
 
-    async def _respond(
-        self, request: web.Request, answer: aiohttp.ClientResponse, exchange: Exchange | None, sink: CallerSink
-    ) -> web.StreamResponse:
-        if 300 <= answer.status < 400:
-            raise Malformed("the agent redirected, which would take the caller's own request around the gate")
-        # A server's failure, or a gateway's between us and it, says nothing of whether the action ran.
-        if (run := _run.get()) and answer.status < 500:
-            await run.answered()
-        return await super()._respond(request, answer, exchange, sink)
-
-    async def _block(self, request: web.Request, body: bytes, blocked: Blocked) -> web.Response:
-        await self._gate.report_blocked(blocked, sealed=_SIGN_OF_SEALS in body, source=self._source(request))
+    async def _block(self, request: web.Request, relay: Relay, body: bytes, blocked: Blocked) -> web.Response:
+        await self._gate.report_blocked(blocked, sealed=_SIGN_OF_SEALS in body, source=_source(request, relay))
         try:
-            call = await read_request(_incoming(request, body), self._roots, self._limits)
+            call = await read_request(_incoming(request, body), relay.roots, self._gate.limits)
         except Unreadable as problem:
             call = problem.route
         return _refusal(call, blocked)
 
-    def _source(self, request: web.Request) -> str:
-        forwarded = request.headers.getall("X-Forwarded-For", [""])[-1] if self._trust_forwarded else ""
-        with suppress(ValueError):
-            return str(ip_address(forwarded.rpartition(",")[2].partition("%")[0].strip()))
-        return request.remote or ""
+
+async def _answered(run: Run | None, status: int) -> None:
+    if 300 <= status < 400:
+        raise Malformed("the agent redirected, which would take the caller's own request around the gate")
+    # A server's failure, or a gateway's between us and it, says nothing of whether the action ran.
+    if run and status < 500:
+        await run.answered()
+
+
+def _source(request: web.Request, relay: Relay) -> str:
+    forwarded = request.headers.getall("X-Forwarded-For", [""])[-1] if relay.trust_forwarded else ""
+    with suppress(ValueError):
+        return str(ip_address(forwarded.rpartition(",")[2].partition("%")[0].strip()))
+    return request.remote or ""
 
 
 def _incoming(request: web.Request, body: bytes) -> Incoming:
