@@ -36,6 +36,7 @@ def canonical_of_strings(value: Any) -> bytes:
         written = orjson.dumps(value, option=_PLAIN_TYPES_ONLY)
     except TypeError:
         return canonical(value)
+    # orjson orders names by code point, which differs from UTF-16's order only beyond U+FFFF.
     return written if written.isascii() else canonical(value)
 
 

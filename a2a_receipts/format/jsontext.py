@@ -6,12 +6,16 @@ import re
 from pathlib import Path
 from typing import Any
 
+import orjson
+
 from ..base.errors import ConfigError, Malformed
 from ..base.limits import Limits
 
 TOO_DEEP = f"JSON is nested deeper than {Limits.depth} levels"
 # Up to its closing quote, or else as far as it goes, so that no character is looked at twice.
 _STRING = re.compile(r'"[^"\\]*+(?:\\.[^"\\]*+)*+"?', re.DOTALL)
+_MARKS = bytes.maketrans(b"[123456789", b"{000000000")
+_LONG_NUMBER = b"0" * 19
 
 
 def decode(data: bytes) -> str:
@@ -23,6 +27,8 @@ def decode(data: bytes) -> str:
 
 def loads(data: bytes | str) -> Any:
     """Integers keep their exact value. Duplicate members, NaN, Infinity and passing a limit raise Malformed."""
+    if type(data) is bytes and len(data) <= Limits.inline_bytes and (value := _quickly(data)) is not None:
+        return value
     text = data.removeprefix("\ufeff") if isinstance(data, str) else decode(data)
     if len(text) > 2 * Limits.json_values and _has_too_many_values(text):
         raise Malformed(f"the JSON has more than {Limits.json_values:,} values")
@@ -54,6 +60,22 @@ def load_file(path: Path, limit: int = Limits.body_bytes) -> Any:
         raise ConfigError(f"{path}: {error.strerror}") from None
     except Malformed as error:
         raise ConfigError(f"{path}: {error}") from None
+
+
+def _quickly(data: bytes) -> Any:
+    """orjson's reading where that is provably ours, and else None.
+
+    It rounds integers beyond 64 bits, and drops a duplicate member. But that member's quotes are then missing when
+    the value is written again, unless quotes that were spelled as \\u0022 make up for them.
+    """
+    marks = data.translate(_MARKS)
+    if marks.count(b"{") > Limits.depth or _LONG_NUMBER in marks or b"\\u0022" in data:
+        return None
+    try:
+        value = orjson.loads(data)
+    except orjson.JSONDecodeError:
+        return None
+    return value if orjson.dumps(value).count(b'"') == data.count(b'"') else None
 
 
 def _has_too_many_values(text: str) -> bool:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from hashlib import sha256
+from itertools import chain
 from typing import Any
 
 from ..base.encoding import printable, timestamp
@@ -24,6 +25,7 @@ Receipt = dict[str, Any]
 
 SHA256_HEX = re.compile("[0-9a-f]{64}")
 _RFC_3339 = re.compile(r"\d{4}-\d\d-\d\d[Tt]\d\d:\d\d:\d\d(?:\.\d+)?(?:[Zz]|[+-]\d\d:\d\d)", re.ASCII)
+_ONLY_STR = frozenset([str])
 _BAD_CONTENT_ID = "content_id is not 64 lowercase hex digits"
 _TOO_LARGE = f"the receipt is larger than {Limits.receipt_bytes} bytes"
 
@@ -55,7 +57,10 @@ def draft(issuer: str, subject_card: str, task_id: str, claims: list[Any]) -> tu
         "register": REGISTER,
         "issued_at": timestamp(),
     }
-    unsigned = _checked_bytes(body)
+    if type(issuer) is not str or type(subject_card) is not str or type(task_id) is not str or type(claims) is not list:
+        unsigned = _checked_bytes(body)
+    else:
+        unsigned = canonical_of_strings(body) if _only_strings(claims) else canonical(body)
     body["content_id"] = content_id = sha256(unsigned).hexdigest()
     # content_id sorts just before issued_at. Only strings follow that member, and their quotes are escaped.
     at = unsigned.rindex(b',"issued_at":')
@@ -146,15 +151,11 @@ def _checked_bytes(body: Receipt) -> bytes:
 
 def _only_strings(claims: list[Any]) -> bool:
     """Whether they suit `canonical_of_strings`. Raises Malformed."""
-    only_strings, items = True, len(claims)
-    for claim in claims:
-        if not isinstance(claim, dict):
-            raise Malformed("a claim is not an object")
-        items += len(claim)
-        for value in claim.values():
-            if type(value) is not str:
-                only_strings = False
-    return only_strings and items <= ITEMS_AT_ONCE
+    try:
+        values = list(chain.from_iterable(map(dict.values, claims)))
+    except TypeError:
+        raise Malformed("a claim is not an object") from None
+    return len(claims) + len(values) <= ITEMS_AT_ONCE and _ONLY_STR.issuperset(map(type, values))
 
 
 def _decode(profile: Profile, envelope: dict[str, Any], name: str, size: int) -> bytes:

@@ -1,4 +1,6 @@
-"""The ledger's one thread. Whatever arrives while a commit is under way goes into the next, all together."""
+"""The ledger's one thread. What one turn of an event loop submits, and whatever arrives during a commit, goes
+into the next commit together.
+"""
 
 import asyncio
 import logging
@@ -6,6 +8,7 @@ import os
 import queue
 import threading
 import time
+from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -13,6 +16,7 @@ from typing import Any, NamedTuple
 from weakref import WeakSet
 
 from ..base import telemetry
+from ..base.deadlines import Deadline
 from ..base.errors import LedgerUnavailable, ReceiptsError
 from ..base.limits import Limits
 from .batch import Batch, Operation, any_write
@@ -31,6 +35,25 @@ class _Failure(NamedTuple):
     of_writing: bool  # a full disk can still be read, so only a write shows that this one is over
 
 
+class _Inbox:
+    def __init__(self) -> None:
+        self.jobs: deque[Job] = deque()
+        self.bell: queue.SimpleQueue[bool] = queue.SimpleQueue()  # False ends the thread
+        self._ringing: asyncio.AbstractEventLoop | None = None
+
+    def put(self, job: Job) -> None:
+        self.jobs.append(job)
+        if (future := job[1]) is None:
+            self.bell.put(True)
+        elif self._ringing is not future.get_loop():
+            self._ringing = future.get_loop()
+            self._ringing.call_soon(self._ring)
+
+    def _ring(self) -> None:
+        self._ringing = None
+        self.bell.put(True)
+
+
 class Writer:
     def __init__(self, connect: Callable[[], Database], limits: Limits) -> None:
         self._connect = connect
@@ -40,7 +63,7 @@ class Writer:
 
     def _reset(self) -> None:
         self._starting = threading.Lock()
-        self._jobs: queue.SimpleQueue[Job | None] | None = None  # of the thread that takes work, if one does
+        self._inbox: _Inbox | None = None  # of the thread that takes work, if one does
         self._thread: threading.Thread | None = None
         self._database: Database | None = None
         self._busy_since: float | None = None
@@ -58,7 +81,7 @@ class Writer:
         if not self._put((operation, future), self._limits.ledger_queue):
             raise LedgerUnavailable("the ledger is too far behind")
         try:
-            async with asyncio.timeout(self._patience()):
+            with Deadline(self._patience()):
                 return await future
         except TimeoutError:
             raise self._not_answering() from None
@@ -83,9 +106,9 @@ class Writer:
             self._reset()
 
     def _stop(self) -> None:
-        if self._jobs and self._thread:
-            self._jobs.put(None)
-            self._jobs = None
+        if self._inbox and self._thread:
+            self._inbox.bell.put(False)
+            self._inbox = None
             self._thread.join(self._limits.ledger_stall_seconds)
 
     def _patience(self) -> float:
@@ -104,31 +127,33 @@ class Writer:
 
     def _put(self, job: Job, room: int) -> bool:
         with self._starting:
-            if self._jobs is None:
-                self._jobs = queue.SimpleQueue()
-                work = partial(self._work, self._jobs, self._thread)
+            if self._inbox is None:
+                self._inbox = _Inbox()
+                work = partial(self._work, self._inbox, self._thread)
                 self._thread = threading.Thread(target=work, name="a2a-receipts-ledger", daemon=True)
                 self._thread.start()
-            if fits := self._jobs.qsize() < room:
-                self._jobs.put(job)
+            if fits := len(self._inbox.jobs) < room:
+                self._inbox.put(job)
             return fits
 
-    def _work(self, queued: "queue.SimpleQueue[Job | None]", previous: threading.Thread | None) -> None:
+    def _work(self, inbox: _Inbox, previous: threading.Thread | None) -> None:
         if previous:
             previous.join()  # it may still hang in the connection
-        closing = False
-        while not closing:
-            taken = [queued.get()]
-            while len(taken) < _BATCH and not queued.empty():
-                taken.append(queued.get())
-            closing = None in taken
-            # Whoever gave up has been told of a failure, so their operation had better not happen.
-            if jobs := [job for job in taken if job and not (job[1] and job[1].cancelled())]:
-                self._busy_since = time.monotonic()
-                results = self._attempt([operation for operation, _ in jobs])
-                self._busy_since = None
-                _deliver([future for _, future in jobs], results)
+        going_on = True
+        while going_on:
+            going_on = inbox.bell.get()
+            waiting = len(inbox.jobs)
+            for start in range(0, waiting, _BATCH):
+                self._commit([inbox.jobs.popleft() for _ in range(min(_BATCH, waiting - start))])
         self._disconnect()
+
+    def _commit(self, taken: list[Job]) -> None:
+        # Whoever gave up has been told of a failure, so their operation had better not happen.
+        if jobs := [job for job in taken if not (job[1] and job[1].cancelled())]:
+            self._busy_since = time.monotonic()
+            results = self._attempt([operation for operation, _ in jobs])
+            self._busy_since = None
+            _deliver([future for _, future in jobs], results)
 
     def _attempt(self, operations: list[Operation]) -> list[Any] | str:
         """The results, or why there are none."""

@@ -1,17 +1,20 @@
 """Which headers cross the proxy, and how they change on the way. Pure functions."""
 
 import re
+from functools import lru_cache
 from urllib.parse import urlsplit
 
 from multidict import CIMultiDict, MultiMapping
 from yarl import URL
 
-_HOP_BY_HOP = (
-    *("Connection", "Keep-Alive", "Proxy-Authenticate", "Proxy-Authorization", "Proxy-Connection"),
-    *("TE", "Trailer", "Transfer-Encoding", "Upgrade"),
-)
+_HOP_BY_HOP = "connection|keep-alive|proxy-(authenticate|authorization|connection)|te|trailer|transfer-encoding|upgrade"
 # CGI-style servers read an underscore as a hyphen.
-_ABOUT_THE_CALLER = re.compile("forwarded|x[-_]forwarded[-_].*|x[-_]real[-_]ip", re.IGNORECASE)
+_ABOUT_THE_CALLER = "forwarded|x[-_]forwarded[-_].*|x[-_]real[-_]ip"
+_FOR_ONE_HOP = re.compile(_HOP_BY_HOP, re.IGNORECASE)
+_NOT_FOR_AGENT = re.compile(f"{_HOP_BY_HOP}|host|expect", re.IGNORECASE)
+_NOT_FOR_AGENT_FROM_STRANGER = re.compile(f"{_NOT_FOR_AGENT.pattern}|{_ABOUT_THE_CALLER}", re.IGNORECASE)
+# Alt-Svc would lead callers past the proxy.
+_NOT_FOR_CALLER = re.compile(f"{_HOP_BY_HOP}|alt-svc", re.IGNORECASE)
 _ACCEPTS_GZIP = re.compile(r"(?:^|,)\s*gzip\s*(?:,|$|;\s*q\s*=\s*(?:1|0\.0*[1-9]))", re.IGNORECASE)
 
 
@@ -20,35 +23,46 @@ def as_sent(text: str) -> str:
     return text if text.isascii() else text.encode(errors="ignore").decode()
 
 
-def end_to_end(headers: MultiMapping[str]) -> CIMultiDict[str]:
+def end_to_end(headers: MultiMapping[str], dropped: re.Pattern[str] = _FOR_ONE_HOP) -> CIMultiDict[str]:
     plain = "".join(headers.values()).isascii()
     kept = CIMultiDict(headers if plain else [(name, as_sent(value)) for name, value in headers.items()])
-    named = [name.strip() for line in kept.getall("Connection", ()) for name in line.split(",")]
-    for name in (*_HOP_BY_HOP, *named):
+    if "Connection" in kept:
+        for name in ",".join(kept.popall("Connection")).split(","):
+            kept.popall(name.strip(), None)
+    for name in filter(dropped.fullmatch, headers):
         kept.popall(name, None)
     return kept
 
 
 def for_agent(headers: MultiMapping[str], peer: str, public: URL, *, trust_forwarded: bool) -> CIMultiDict[str]:
     """What a caller says about its own address counts only when the operator says that the caller is a proxy."""
-    kept = end_to_end(headers)
-    for name in ("Host", "Expect", *(() if trust_forwarded else filter(_ABOUT_THE_CALLER.fullmatch, headers))):
-        kept.popall(name, None)
-    host, node = public.host_port_subcomponent or "", f"[{peer}]" if ":" in peer else peer
-    for name, value in (
-        ("X-Forwarded-For", peer),
-        ("Forwarded", f'for="{node}";host="{host}";proto={public.scheme}'),
-        ("Via", "1.1 a2a-receipts"),
-    ):
-        kept[name] = ", ".join([*kept.getall(name, ()), value])
-    kept.setdefault("X-Forwarded-Host", host)
-    kept.setdefault("X-Forwarded-Proto", public.scheme)
+    kept = end_to_end(headers, _NOT_FOR_AGENT if trust_forwarded else _NOT_FOR_AGENT_FROM_STRANGER)
+    ours = _about_this_hop(peer, public)
+    if not (trust_forwarded or "Via" in kept):
+        kept.extend(ours)
+        return kept
+    for name, value in ours:
+        if name in ("X-Forwarded-Host", "X-Forwarded-Proto"):
+            kept.setdefault(name, value)
+        else:
+            kept[name] = ", ".join([*kept.getall(name, ()), value])
     return kept
 
 
+@lru_cache(256)
+def _about_this_hop(peer: str, public: URL) -> tuple[tuple[str, str], ...]:
+    host, node = public.host_port_subcomponent or "", f"[{peer}]" if ":" in peer else peer
+    return (
+        ("X-Forwarded-For", peer),
+        ("Forwarded", f'for="{node}";host="{host}";proto={public.scheme}'),
+        ("Via", "1.1 a2a-receipts"),
+        ("X-Forwarded-Host", host),
+        ("X-Forwarded-Proto", public.scheme),
+    )
+
+
 def for_caller(headers: MultiMapping[str], upstream: URL, public_url: str) -> CIMultiDict[str]:
-    kept = end_to_end(headers)
-    kept.popall("Alt-Svc", None)  # it would lead callers past the proxy
+    kept = end_to_end(headers, _NOT_FOR_CALLER)
     if "Location" in kept:
         kept["Location"] = _relocate(kept["Location"], upstream, public_url)
     return kept

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import ssl
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import nullcontext, suppress
+from contextlib import aclosing, nullcontext
 from functools import partial
 from typing import NamedTuple
 
@@ -15,8 +15,8 @@ from yarl import URL
 
 from ..adapters.aiohttp.server import to_response
 from ..base import telemetry
+from ..base.deadlines import Deadline
 from ..base.errors import Malformed, cause_of
-from ..base.limits import KIB
 from ..interceptor import Interceptor
 from ..runtime.exchange import Exchange
 from ..runtime.fetching import asking_headers
@@ -28,13 +28,10 @@ from ..wire.media import is_event_stream
 from ..wire.refusals import ErrorKind, Reply, error_reply
 from . import headers as header_rules
 from .sink import CallerSink
+from .upstream import Answer, Upstream
 
 _BAD_GATEWAY = ErrorKind(-32603, 502, "UNAVAILABLE", "INTERNAL_ERROR")
 _GATEWAY_TIMEOUT = ErrorKind(-32603, 504, "DEADLINE_EXCEEDED", "INTERNAL_ERROR")
-_NO_DEFAULT_HEADERS = ("Accept", "Accept-Encoding", "Content-Type", "User-Agent")
-# Shorter than the usual servers' own (five seconds), so that we never reuse a connection as the agent closes it.
-_KEEP_ALIVE_SECONDS = 2.0
-_RESPONSE_HEADER_BYTES = 64 * KIB
 
 
 class Onward(NamedTuple):
@@ -56,26 +53,18 @@ class Relay:
         trust_forwarded: bool,
     ) -> None:
         self.upstream = upstream
-        self._origin = str(upstream)
         self._server = interceptor.server
         self._limits = interceptor.limits
         self._public_url, self._public = public_url, URL(public_url)
         self.roots = roots
-        self._move = partial(move_interfaces, upstream=self._origin, public_url=public_url)
+        self._move = partial(move_interfaces, upstream=str(upstream), public_url=public_url)
         self._upstream_tls = upstream_tls
         self.trust_forwarded = trust_forwarded
-        self._session: aiohttp.ClientSession
+        self._agent: Upstream
 
     async def connected(self, _: web.Application) -> AsyncIterator[None]:
-        connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=_KEEP_ALIVE_SECONDS, ssl=self._upstream_tls or True)
-        async with aiohttp.ClientSession(
-            connector=connector,
-            cookie_jar=aiohttp.DummyCookieJar(),  # one caller's cookies must never reach the agent with another's call
-            skip_auto_headers=_NO_DEFAULT_HEADERS,
-            auto_decompress=False,
-            max_field_size=_RESPONSE_HEADER_BYTES,
-            timeout=aiohttp.ClientTimeout(connect=self._limits.connect_seconds),
-        ) as self._session:
+        self._agent = Upstream(self.upstream, self._upstream_tls, self._limits.connect_seconds)
+        async with aclosing(self._agent):
             yield
 
     async def handle(self, request: web.Request) -> web.StreamResponse:
@@ -119,35 +108,36 @@ class Relay:
             exchange = None
         if exchange:
             # We must be able to read the reply, and whole. The agent's validators are not for what we send on.
-            sent["Accept-Encoding"] = "gzip" if header_rules.accepts_gzip(sent) and not streams else "identity"
+            sent["Accept-Encoding"] = (
+                "gzip" if "Accept-Encoding" in sent and not streams and header_rules.accepts_gzip(sent) else "identity"
+            )
             for name in ("If-None-Match", "If-Modified-Since", "Range"):
                 sent.popall(name, None)
         sink = CallerSink(request, self._limits.reply_seconds)
         try:
-            async with asyncio.timeout(self._limits.stream_seconds if streams else self._limits.reply_seconds) as quiet:
-                url = URL(self._origin + target, encoded=True)
+            with Deadline(self._limits.stream_seconds if streams else self._limits.reply_seconds) as quiet:
                 data = body if isinstance(body, bytes | None) else _moving(body, quiet, self._limits.reply_seconds)
-                answer = await self._session.request(
-                    request.method, url, headers=sent, data=data, allow_redirects=False
-                )
-            async with answer:
+                answer = await self._agent.send(request.method, target, sent, data)
+            try:
                 if on_status:
                     await on_status(answer.status)
                 return await self._respond(request, answer, exchange, sink)
+            finally:
+                answer.release()
         except (aiohttp.ClientError, OSError, Malformed) as error:
             return _failure(request, call, sink, error)
 
     async def _respond(
-        self, request: web.Request, answer: aiohttp.ClientResponse, exchange: Exchange | None, sink: CallerSink
+        self, request: web.Request, answer: Answer, exchange: Exchange | None, sink: CallerSink
     ) -> web.StreamResponse:
         headers = header_rules.for_caller(answer.headers, self.upstream, self._public_url)
         streams = is_event_stream(headers.get("Content-Type", ""))
-        sink.response.set_status(answer.status, answer.reason)
+        sink.status, sink.reason = answer.status, answer.reason
         sink.recompress = "Content-Encoding" in headers and not streams and header_rules.accepts_gzip(request.headers)
         if streams:
             sink.patience = self._limits.stream_seconds
         if answer.content.is_eof() and not streams:  # the usual small reply goes out in one write
-            body = await answer.read()
+            body = answer.content.read_nowait()
             return sink.whole(headers, await exchange.rewrite(answer.status, headers, body) if exchange else body)
         await (exchange.start(answer.status, headers, sink) if exchange else sink.head(headers))
         while chunk := await _within(sink.patience, answer.content):
@@ -166,9 +156,11 @@ class Relay:
             raise web.HTTPBadRequest(text="The request's body is not well-formed HTTP.") from None
 
     async def ask(self, sent: CIMultiDict[str], query: str, method: str, path: str, body: bytes | None) -> bytes:
-        url, headers = URL(self._origin + path + (query and f"?{query}"), encoded=True), asking_headers(sent)
-        async with self._session.request(method, url, headers=headers, data=body, allow_redirects=False) as answer:
+        answer = await self._agent.send(method, path + (query and f"?{query}"), asking_headers(sent), body)
+        try:
             return await read_bounded(answer.content.iter_any(), self._limits.body_bytes)
+        finally:
+            answer.release()
 
 
 def _rest_of(request: web.Request, incoming: Incoming) -> bytes | AsyncIterator[bytes] | None:
@@ -200,13 +192,13 @@ def _cut_off(incoming: Incoming, forbidden: Callable[[bytes], bool]) -> None:
 
 def _failure(request: web.Request, call: Call | None, sink: CallerSink, error: Exception) -> web.StreamResponse:
     if request.transport is None or request.transport.is_closing():
-        return sink.response  # it is the caller who went away
+        return sink.response if sink.started else web.StreamResponse()  # it is the caller who went away
     timed_out, refusal = isinstance(error, TimeoutError), error.__cause__
     if not isinstance(refusal, web.HTTPClientError):  # which reading the caller's body may have raised
         cause = "timeout" if timed_out else "unreadable" if isinstance(error, Malformed) else "connection"
         telemetry.count("upstream_failures", cause=cause)
         telemetry.event(logging.ERROR, "upstream_failed", cause=cause_of(error))
-    if sink.response.prepared:
+    if sink.started:
         request.transport.close()  # with no closing chunk, so that the caller sees the break
         return sink.response
     if isinstance(refusal, web.HTTPClientError):
@@ -218,13 +210,12 @@ def _failure(request: web.Request, call: Call | None, sink: CallerSink, error: E
 async def _within(seconds: float, content: aiohttp.StreamReader) -> bytes:
     if (chunk := content.read_nowait()) or content.at_eof():
         return chunk
-    async with asyncio.timeout(seconds):
+    with Deadline(seconds):
         return await content.readany()
 
 
-async def _moving(upload: AsyncIterator[bytes], timeout: asyncio.Timeout, seconds: float) -> AsyncIterator[bytes]:
+async def _moving(upload: AsyncIterator[bytes], deadline: Deadline, seconds: float) -> AsyncIterator[bytes]:
     """An upload that is moving is no silence."""
     async for chunk in upload:
         yield chunk
-        with suppress(RuntimeError):  # the agent has answered already, which ended the timeout
-            timeout.reschedule(asyncio.get_running_loop().time() + seconds)
+        deadline.when = max(deadline.when, asyncio.get_running_loop().time() + seconds)

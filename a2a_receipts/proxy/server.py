@@ -1,6 +1,7 @@
 """Runs the proxy as a process, or as several: listeners, signals and a draining stop."""
 
 import asyncio
+import gc
 import logging
 import signal
 import socket
@@ -97,6 +98,9 @@ class _Server:
             supervisor.stop(self._config.limits.drain_seconds)
 
     def serve(self, link: Link | None = None) -> None:
+        # Calls in flight are not garbage, and by default the collector would look through them at every third call.
+        gc.freeze()
+        gc.set_threshold(20_000)
         asyncio.run(self._serve(link))
 
     async def _serve(self, link: Link | None) -> None:

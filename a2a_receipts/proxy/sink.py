@@ -5,6 +5,7 @@ import asyncio
 from aiohttp import HttpVersion11, web
 from multidict import CIMultiDict
 
+from ..base.deadlines import Deadline
 from . import headers as header_rules
 
 _SLICE_BYTES = 512 * 1024
@@ -12,18 +13,22 @@ _SLICE_BYTES = 512 * 1024
 
 class CallerSink:
     def __init__(self, request: web.Request, patience: float) -> None:
-        self.response = web.StreamResponse()
+        self.response: web.StreamResponse
+        self.status = 200
+        self.reason: str | None = None
+        self.started = False
         self.patience = patience
         self.recompress = False  # the agent compressed its reply, so we do too if reading it undid that
         self._request = request
         self._unchanged = False
 
     def whole(self, headers: CIMultiDict[str], body: bytes) -> web.StreamResponse:
-        self.response = web.Response(status=self.response.status, reason=self.response.reason, body=body)
+        self.response = web.Response(status=self.status, reason=self.reason, body=body)
         self._dress(headers)
         return self.response
 
     async def head(self, headers: CIMultiDict[str]) -> None:
+        self.response, self.started = web.StreamResponse(status=self.status, reason=self.reason), True
         self._dress(headers)
         if self._request.version < HttpVersion11:  # only closing can end a body of unknown length
             self.response.force_close()
@@ -34,7 +39,7 @@ class CallerSink:
             return
         # In slices, so that a large reply neither holds the event loop nor is copied whole into the socket's buffer.
         for start in range(0, len(data), _SLICE_BYTES):
-            async with asyncio.timeout(self.patience):
+            with Deadline(self.patience):
                 await self.response.write(data[start : start + _SLICE_BYTES])
             if start:
                 await asyncio.sleep(0)

@@ -1,11 +1,11 @@
 """What an agent's own code can reach while it works on a task."""
 
-import asyncio
 import logging
 from contextvars import ContextVar, Token
 from typing import Any, Self
 
 from ..base import telemetry
+from ..base.deadlines import Deadline
 from ..base.errors import ConfigError, cause_of
 from ..base.limits import Limits
 from ..core.claims import TaskClaims, upstream_claim
@@ -25,7 +25,7 @@ def current_task() -> "TaskContext":
 
 async def note(ledger: Ledger, limits: Limits, task: TaskKey, claims: list[Claim]) -> None:
     try:
-        async with asyncio.timeout(limits.settle_seconds):
+        with Deadline(limits.settle_seconds):
             await ledger.note(task, claims)
     except Exception as error:
         telemetry.count("ledger_failures", operation="note")

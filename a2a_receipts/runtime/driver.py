@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from typing import Any, ParamSpec, TypeVar
 
+from ..base.deadlines import Deadline
 from ..base.limits import Limits
 from ..core.needs import Compute, InTime, Need, Steps
 
@@ -21,26 +22,27 @@ async def drive(steps: Steps[T], meet: Callable[[Need], Awaitable[Any]], limits:
     """`meet` answers the needs that differ between a server and a client."""
     resume: Callable[[Any], Need] = steps.send
     answer: Any = None
-    deadline = None
+    ends_at = 0.0
     while True:
         try:
             need = resume(answer)
         except StopIteration as end:
-            result: T = end.value
-            return result
+            return end.value  # type: ignore[no-any-return]
         finally:
             answer = None  # a failure would otherwise refer to itself, through this frame
+        resume = steps.send
         try:
             if type(need) is Compute:
-                answer = await by_size(need.size, limits, need.work, *need.arguments)
+                size, work, arguments = need
+                answer = work(*arguments) if size <= limits.inline_bytes else await asyncio.to_thread(work, *arguments)
             elif type(need) is InTime:
-                if deadline:
+                if ends_at:
                     await asyncio.sleep(0)  # signing may never wait, and a long list would hold the event loop
-                deadline = deadline or asyncio.get_running_loop().time() + limits.signing_seconds
-                async with asyncio.timeout_at(deadline):
+                deadline = Deadline(limits.signing_seconds)
+                ends_at = deadline.when = ends_at or deadline.when
+                with deadline:
                     answer = await drive(need.steps, meet, limits)
             else:
                 answer = await meet(need)
-            resume = steps.send
         except BaseException as error:
             resume, answer = steps.throw, error

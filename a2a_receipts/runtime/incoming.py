@@ -10,7 +10,7 @@ from multidict import MultiMapping
 from ..base.errors import Malformed
 from ..base.limits import Limits
 from ..wire import media
-from ..wire.calls import CARD, Call, read_escaped_route, read_route
+from ..wire.calls import CARD, Call, may_be_route, read_escaped_route, read_route
 from ..wire.inflate import Inflater
 from ..wire.paths import Roots, is_under
 from ..wire.requests import Unreadable, parse_request
@@ -19,7 +19,6 @@ from .driver import by_size
 from .fetching import Ask
 
 _SNIFFED_BYTES = 4096
-_DOT_DOT = re.compile(r"[/\\]\.\.(?![^/\\;\s])")
 _A2A_WORDS = re.compile(rb'"(?:jsonrpc|messageId|statusUpdate|signed-receipts)')
 
 
@@ -43,17 +42,11 @@ class Incoming:
 
 async def read_request(request: Incoming, roots: Roots, limits: Limits) -> Call | None:
     """None is other traffic, of which at most the first chunk was read, unless it starts like JSON."""
-    call = await _read(request, roots, limits)
-    if call and roots:
-        call.may_stray = bool(_DOT_DOT.search(request.path))
-    return call
-
-
-async def _read(request: Incoming, roots: Roots, limits: Limits) -> Call | None:
-    headers = request.headers
-    version = headers.get("A2A-Version", "")
-    route = read_route(request.method, request.path, request.query, version, roots)
-    route = route or read_escaped_route(request.method, request.raw_path, request.query, version, roots)
+    headers, route = request.headers, None
+    if may_be_route(request.path):
+        version = headers.get("A2A-Version", "")
+        route = read_route(request.method, request.path, request.query, version, roots)
+        route = route or read_escaped_route(request.method, request.raw_path, request.query, version, roots)
     if roots and not is_under(roots, request.path):
         return route if route and route.operation == CARD else None
     if request.read is None:

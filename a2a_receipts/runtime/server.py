@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 from collections.abc import Awaitable, Callable
 from functools import lru_cache, partial
 from typing import Any, TypeVar
@@ -13,12 +14,11 @@ from ..core.issuing import Issuer
 from ..core.needs import Consume, Fetch, Need, Sign, Steps, Verify, Wait
 from ..core.server import ServerCall
 from ..did.web import as_web
-from ..format.receipt import EXT_URI
 from ..ledger.checkpoint import CHECKPOINT_PATH
 from ..ledger.protocol import Keep, Ledger, Note, Recall, Receive
 from ..signing.identity import Identity, sign_receipt
 from ..verify.verifier import Verifier
-from ..wire.calls import CARD, EXTENDED_CARD, PUSH, UNKNOWN, Call, may_be_route
+from ..wire.calls import CARD, EXTENDED_CARD, PUSH, UNKNOWN, Call, headers_naming_extension, may_be_route
 from ..wire.cards import RewriteInterfaces
 from ..wire.paths import Roots, may_be_under, mounted
 from ..wire.refusals import Reply
@@ -37,6 +37,7 @@ T = TypeVar("T")
 # Takes a task's id and the adapter's own request, and gives the whole task as JSON values.
 GetTask = Callable[[str, Any], Awaitable[dict[str, Any]]]
 
+_DOT_DOT = re.compile(r"[/\\]\.\.(?![^/\\;\s])")
 _DOCUMENT_HEADERS = {
     "Content-Type": "application/json",
     "Cache-Control": "no-cache",
@@ -106,6 +107,8 @@ class Server:
             return None
         if call is None:
             return None
+        if roots and ".." in request.path and _DOT_DOT.search(request.path):
+            call.yields_tasks = False  # some servers would route it out of the agent's paths, so it is not for signing
         fetch = self._fetcher(request, call)
         state = ServerCall(call, self.issuer, self._limits, can_fetch=fetch is not None)
         if refusal := await self.run(fetch, state.admit(self._admission)):
@@ -113,7 +116,7 @@ class Server:
         context = TaskContext(self._ledger, self._limits, state.claims, state.verdicts)
         if not self._cards or call.operation in (PUSH, UNKNOWN):
             return Exchange(call, context, [], self._limits)
-        asked_in = [name for name in ("A2A-Extensions", "X-A2A-Extensions") if _asks_for_us(request, name)]
+        asked_in = headers_naming_extension(request.headers)
         if call.operation in (CARD, EXTENDED_CARD):
             return CardExchange(call, context, asked_in, self._limits, self._cards, move)
         if state.signs:
@@ -165,8 +168,3 @@ async def _wait(need: Wait, seconds: float) -> None:
     for subscribe, future in zip(need.subscriptions, futures, strict=True):
         subscribe(partial(future.set_result, None))
     await asyncio.wait(futures, timeout=seconds)
-
-
-def _asks_for_us(request: Incoming, header: str) -> bool:
-    lines = request.headers.getall(header, ())
-    return bool(lines) and EXT_URI in map(str.strip, ",".join(lines).split(","))

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import parse_qs, quote, unquote
 
-from multidict import CIMultiDict
+from multidict import CIMultiDict, MultiMapping
 
 from ..base.errors import Malformed
 from ..format.receipt import EXT_URI, SLOT
@@ -18,6 +18,8 @@ from .paths import loose_path
 SEND, STREAM, GET, CANCEL, SUBSCRIBE, LIST = "send", "stream", "get", "cancel", "subscribe", "list"
 CARD, EXTENDED_CARD, PUSH_CONFIG, UNKNOWN = "card", "extended card", "push config", "unknown"
 PUSH = "push"  # a notification that we receive, rather than a call
+_SENDING, _STREAMING = {SEND, STREAM}, {STREAM, SUBSCRIBE}
+_YIELDING_TASKS = {SEND, STREAM, GET, CANCEL, SUBSCRIBE, LIST}
 
 _METHODS = {
     "SendMessage": (RPC_1, SEND),
@@ -37,6 +39,7 @@ _METHODS = {
     "agent/getAuthenticatedExtendedCard": (RPC_03, EXTENDED_CARD),
     **{f"tasks/pushNotificationConfig/{verb}": (RPC_03, PUSH_CONFIG) for verb in ("set", "get", "list", "delete")},
 }
+_RPC_MEMBERS = {"jsonrpc", "id", "method", "params"}
 _CARRIERS = (*WRAPPERS, "request")
 _PUSH_MEMBERS = frozenset((*_CARRIERS, "metadata", "status", "kind"))
 
@@ -64,24 +67,16 @@ class Call:
     receipts: list[Any] = field(default_factory=list)  # forwarded in the request's metadata or its message's
     lists_artifacts: bool = False
     size: int = 0  # of the body
-    may_stray: bool = False  # some servers would route it out of the agent's paths, so its reply is not for signing
+    sends: bool = field(init=False)
+    streams: bool = field(init=False)
+    yields_tasks: bool = field(init=False)
+    may_be_foreign: bool = field(init=False)  # any application may have a route such as GET /tasks/1
 
-    @property
-    def sends(self) -> bool:
-        return self.operation in (SEND, STREAM)
-
-    @property
-    def streams(self) -> bool:
-        return self.operation in (STREAM, SUBSCRIBE)
-
-    @property
-    def yields_tasks(self) -> bool:
-        return self.operation in (SEND, STREAM, GET, CANCEL, SUBSCRIBE, LIST) and not self.may_stray
-
-    @property
-    def may_be_foreign(self) -> bool:
-        """Any application may have a route such as GET /tasks/1."""
-        return not self.dialect.rpc and self.operation in (GET, LIST, EXTENDED_CARD)
+    def __post_init__(self) -> None:
+        self.sends = self.operation in _SENDING
+        self.streams = self.operation in _STREAMING
+        self.yields_tasks = self.operation in _YIELDING_TASKS
+        self.may_be_foreign = not self.dialect.rpc and self.operation in (GET, LIST, EXTENDED_CARD)
 
     def read_reply(self, value: Any) -> list[Event]:
         if self.operation == LIST and self.dialect is REST_03 and type(value) is list:  # 0.3 gives a bare array
@@ -106,9 +101,17 @@ class Call:
 
 
 def add_extension(headers: CIMultiDict[str], name: str) -> None:
-    listed = [uri.strip() for line in headers.getall(name, ()) for uri in line.split(",") if uri.strip()]
-    if EXT_URI not in listed:
+    if EXT_URI not in (listed := _extensions(headers, name)):
         headers[name] = ", ".join([*listed, EXT_URI])
+
+
+def headers_naming_extension(headers: MultiMapping[str]) -> list[str]:
+    given = filter(headers.__contains__, ("A2A-Extensions", "X-A2A-Extensions"))
+    return [name for name in given if EXT_URI in _extensions(headers, name)]
+
+
+def _extensions(headers: MultiMapping[str], name: str) -> list[str]:
+    return [uri.strip() for line in headers.getall(name, ()) for uri in line.split(",") if uri.strip()]
 
 
 def asked_version(header: str, query: str) -> str:
@@ -166,6 +169,8 @@ def _rest_operation(match: re.Match[str]) -> tuple[str, tuple[str, ...]]:
 
 def read_call(route: Call | None, path: str, body: Any) -> Call | None:
     """Completes a route with its parsed body, or finds a JSON-RPC call or a push in it. None is other traffic."""
+    if route is None and type(body) is dict and body.keys() == _RPC_MEMBERS:
+        return _rpc_call(path, body)
     if type(body) is list and any(map(_is_rpc, body)):
         raise Malformed("A2A has no batches")
     if type(body) is not dict:
@@ -240,7 +245,7 @@ def _receipts_in(*holders: Any) -> list[Any]:
 
 
 def _rpc_call(path: str, body: dict[str, Any]) -> Call:
-    _demand_exact_case(body)
+    exact_case(body)
     method, params = body.get("method"), body.get("params")
     if type(method) is str and method in _METHODS:
         return _with_params(Call(*_METHODS[method], path, rpc_id=body.get("id")), member(body, "params", dict))
@@ -257,10 +262,10 @@ def _with_params(call: Call, params: dict[str, Any]) -> Call:
     call.params = params
     call.message = member(params, "message", dict, "request" if call.dialect is REST_03 else None)
     # The caller's headers choose the dialect that we read, and the agent may read another.
-    holders = params, params.get("message"), params.get("request")
-    _demand_exact_case(*holders)
-    call.receipts = _receipts_in(*holders)
-    if not call.dialect.legacy:
+    for holder in (params, params.get("message"), params.get("request")):
+        if type(holder) is dict and "metadata" in exact_case(holder):
+            call.receipts += _receipts_in(holder)
+    if "tenant" in params and not call.dialect.legacy:
         call.tenant = call.tenant or member(params, "tenant", str)
     if call.sends:
         call.task_id = member(call.message, "taskId", str)

@@ -58,6 +58,9 @@ _READ_NAMES = (
 )
 _SPELLINGS = frozenset(each for name in _READ_NAMES.split() for each in (name, snake_case(name)))
 _FOLDED = frozenset(name.casefold() for name in _SPELLINGS)
+# With the usual names that we do not read, so that one look at an object nearly always settles it.
+_SPELLINGS |= {"role", "history", "timestamp", "final", "lastChunk", "configuration", "description"}
+_ONLY_DICT = frozenset([dict])
 
 
 def exact_case(holder: T) -> T:
@@ -88,8 +91,10 @@ def spelling(holder: dict[str, Any], name: str, alias: str | None = None) -> str
 
 def member(holder: dict[str, Any], name: str, kind: type[T], alias: str | None = None) -> T:
     """A member in either spelling. As in protobuf, a missing or null one reads as its type's empty value."""
-    other = alias or snake_case(name)
-    value = holder.get(spelling(holder, name, alias) if other != name and other in holder else name)
+    if (alias or _other_spelling(name)) in holder:
+        value = holder.get(spelling(holder, name, alias))
+    else:
+        value = holder.get(name)
     if type(value) is kind:
         return value
     if value is None:
@@ -98,8 +103,14 @@ def member(holder: dict[str, Any], name: str, kind: type[T], alias: str | None =
 
 
 def objects(holder: dict[str, Any], name: str) -> list[dict[str, Any]]:
-    found: list[Any] = member(holder, name, list)
-    for each in found:
-        if type(each) is not dict:
-            raise Malformed(f"{name} holds something other than objects")
+    found = holder.get(name)
+    if type(found) is not list or _other_spelling(name):
+        found = member(holder, name, list)
+    if not _ONLY_DICT.issuperset(map(type, found)):
+        raise Malformed(f"{name} holds something other than objects")
     return found
+
+
+@cache
+def _other_spelling(name: str) -> str | None:
+    return None if snake_case(name) == name else snake_case(name)

@@ -8,7 +8,7 @@ from ..base.errors import Malformed
 from ..format.canonical import canonical, canonical_of_strings
 from .dialects import TERMINAL, Dialect, member, objects
 from .events import ARTIFACT, ERROR, MESSAGE, TASK, Event, bounded_id
-from .parts import Part, artifact_parts, message_parts
+from .parts import Part, artifact_parts, message_parts, written_parts
 
 
 class Outcome(NamedTuple):
@@ -26,11 +26,12 @@ class Run(NamedTuple):
 
 
 def request_digest(message: dict[str, Any], dialect: Dialect) -> str:
-    return _digest({"messageId": member(message, "messageId", str), "parts": message_parts(message, dialect)})
+    message_id, parts = member(message, "messageId", str), message_parts(message, dialect)
+    return sha256(b'{"messageId":%b,"parts":%b}' % (canonical_of_strings(message_id), written_parts(parts))).hexdigest()
 
 
-def _digest(value: Any) -> str:
-    return sha256(canonical(value, rounding=True)).hexdigest()
+def _digest(parts: list[Part]) -> str:
+    return sha256(written_parts(parts)).hexdigest()
 
 
 class _RunningParts:
@@ -38,21 +39,24 @@ class _RunningParts:
 
     __slots__ = ("_from_start", "_hash", "_parts")
 
-    def __init__(self, *, from_start: bool) -> None:
+    def __init__(self, parts: list[Part], *, from_start: bool) -> None:
         self._from_start = from_start
-        self._parts = 0
-        self._hash = sha256(b"[")
+        self._parts = len(parts)
+        self._hash = sha256(memoryview(written_parts(parts))[:-1])
 
     def extend(self, parts: list[Part]) -> None:
         if parts:
             self._hash.update(b"," if self._parts else b"")
-            self._hash.update(memoryview(canonical(parts, rounding=True))[1:-1])
+            self._hash.update(memoryview(written_parts(parts))[1:-1])
             self._parts += len(parts)
 
-    def run(self) -> Run:
+    def digest(self) -> str:
         closed = self._hash.copy()
         closed.update(b"]")
-        return Run(self._parts, closed.hexdigest(), self._from_start)
+        return closed.hexdigest()
+
+    def run(self) -> Run:
+        return Run(self._parts, self.digest(), self._from_start)
 
 
 class TaskView:
@@ -90,7 +94,7 @@ class TaskView:
         return bool(self.outcome or self.closed_by)
 
     def apply(self, event: Event) -> None:
-        if self.ended:
+        if self.outcome or self.closed_by:
             return self._restate(event)
         if event.kind == ERROR or (event.kind == MESSAGE and not self._started):
             self.closed_by = event.kind
@@ -99,7 +103,8 @@ class TaskView:
             raise Malformed("a message stands among a task's events")
         self._started = True
         self._identify(event)
-        member(event.body, "metadata", dict)  # the receipt's place
+        if "metadata" in event.body:  # the receipt's place
+            member(event.body, "metadata", dict)
         if event.kind == ARTIFACT:
             self._update_artifact(event)
             return
@@ -107,7 +112,7 @@ class TaskView:
             self._take_snapshot(event, {})
         self.state = event.state
         if self.state in TERMINAL:
-            self._status_parts = message_parts(event.status_message, event.dialect)
+            self._status_parts = message_parts(message, event.dialect) if (message := event.status_message) else []
             self._may_restate = event.kind != TASK
             self._conclude()
 
@@ -147,11 +152,13 @@ class TaskView:
         known = artifact_id in self._artifacts
         if append and not known and self.whole:
             raise Malformed("a chunk is appended to an artifact that was never started")
-        if not (append and known):
+        parts = artifact_parts(artifact, event.dialect)
+        if append and known:
+            self._artifacts[artifact_id].extend(parts)
+        else:
             self.replaced |= known
-            self._artifacts[artifact_id] = _RunningParts(from_start=not append)
+            self._artifacts[artifact_id] = _RunningParts(parts, from_start=not append)
             self._check_count(len(self._artifacts))
-        self._artifacts[artifact_id].extend(artifact_parts(artifact, event.dialect))
 
     def _take_snapshot(self, task: Event, earlier: Mapping[str, list[Run]], *, nothing_else: bool = False) -> None:
         delivered = join_runs(earlier, self.runs) if earlier or self._artifacts else {}
@@ -168,8 +175,7 @@ class TaskView:
                 raise Malformed("the task holds parts that no turn delivered")
             if runs and not _ends_with(parts, runs):
                 raise Malformed("the parts that were delivered differ from the task's")
-            self._artifacts[artifact_id] = _RunningParts(from_start=True)
-            self._artifacts[artifact_id].extend(parts)
+            self._artifacts[artifact_id] = _RunningParts(parts, from_start=True)
         if delivered:
             raise Malformed("an artifact that was delivered is not in the task")
         self.whole = True
@@ -181,7 +187,7 @@ class TaskView:
 
     def _conclude(self) -> None:
         summary = {
-            "artifacts": [{"artifactId": name, "sha256": run.digest} for name, run in self.runs.items()],
+            "artifacts": [{"artifactId": name, "sha256": each.digest()} for name, each in self._artifacts.items()],
             "contextId": self._context_id,
             "state": self.state,
             "statusParts": self._status_parts,

@@ -44,9 +44,7 @@ class Event:
 
     @property
     def state(self) -> str:
-        if self.kind not in (TASK, STATUS):
-            return "unknown"
-        state = exact_case(member(self.body, "status", dict)).get("state")
+        state = exact_case(member(self.body, "status", dict)).get("state") if self.kind in (TASK, STATUS) else None
         if state is None:
             return "unknown"
         if type(state) not in (str, int, float) or state not in self.dialect.states:
@@ -56,6 +54,8 @@ class Event:
     @property
     def status_message(self) -> dict[str, Any]:
         status = member(self.body, "status", dict)
+        if "message" not in status and "update" not in status:
+            return {}
         if self.dialect is not REST_03 and status.get("update") is not None:
             raise Malformed(f"the status has update, which belongs to another dialect than {self.dialect.name}")
         return member(status, "message", dict, "update" if self.dialect is REST_03 else None)
@@ -66,7 +66,7 @@ class Event:
 
     @property
     def receipt(self) -> Any:
-        return member(self.body, "metadata", dict).get(SLOT)
+        return member(self.body, "metadata", dict).get(SLOT) if "metadata" in self.body else None
 
     @property
     def is_occupied(self) -> bool:
@@ -102,6 +102,10 @@ def read_payload(payload: dict[str, Any], path: Path, dialect: Dialect, *, bare_
         if kind not in _FOREIGN_MEMBERS:
             raise Malformed("an event is of no known kind")
         return _checked(kind, payload, path, dialect)
+    if len(payload) == 1:
+        ((name, body),) = payload.items()
+        if name in WRAPPERS and type(body) is dict:
+            return _checked(WRAPPERS[name], body, (*path, name), dialect)
     names = [name for name, body in exact_case(payload).items() if name in WRAPPERS and body is not None]
     if len(names) != 1 or "status" in payload or "artifacts" in payload or "kind" in payload:
         raise Malformed("an event is not exactly one of task, message, statusUpdate and artifactUpdate")

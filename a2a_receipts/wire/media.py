@@ -1,6 +1,7 @@
 """What a Content-Type says about how others will read a body."""
 
 import re
+from functools import lru_cache
 
 _CHARSET = re.compile(r"""charset[*0-9]*\s*=\s*["']?([^"';,\s]*)""", re.IGNORECASE)
 _UTF_8 = re.compile("utf[-_]?8|us-ascii", re.IGNORECASE)
@@ -12,6 +13,7 @@ _EXTENDS_ASCII = re.compile(
 _WIDE = re.compile("utf-?(16|32)(-?[bl]e)?", re.IGNORECASE)
 
 
+@lru_cache(64)
 def is_event_stream(content_type: str) -> bool:
     return content_type.partition(";")[0].strip().lower() == "text/event-stream"
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from ..base.encoding import from_base64
 from ..base.errors import Malformed
+from ..format.canonical import canonical, canonical_of_strings
 from .dialects import REST_03, RPC_03, Dialect, camel_case_in_rpc_03, exact_case, member, objects
 
 Part = dict[str, Any]
@@ -16,14 +17,28 @@ _STANDARD_ALPHABET = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz01234
 
 
 def artifact_parts(artifact: dict[str, Any], dialect: Dialect) -> list[Part]:
-    return [_normal(part, dialect) for part in objects(camel_case_in_rpc_03(exact_case(artifact), dialect), "parts")]
+    return _normal_parts(camel_case_in_rpc_03(exact_case(artifact), dialect), "parts", dialect)
 
 
 def message_parts(message: dict[str, Any], dialect: Dialect) -> list[Part]:
     ours, foreign = ("content", "parts") if dialect is REST_03 else ("parts", "content")
     if exact_case(message).get(foreign):
         raise Malformed(f"a message has {foreign}, which belongs to another dialect than {dialect.name}")
-    return [_normal(part, dialect) for part in objects(message, ours)]
+    return _normal_parts(message, ours, dialect)
+
+
+def written_parts(parts: list[Part]) -> bytes:
+    """The canonical form of parts that are in normal form."""
+    if len(parts) == 1 and "data" not in parts[0]:
+        return canonical_of_strings(parts)
+    return canonical(parts, rounding=True)
+
+
+def _normal_parts(holder: dict[str, Any], name: str, dialect: Dialect) -> list[Part]:
+    parts = objects(holder, name)
+    if len(parts) == 1 and len(parts[0]) == 1 and type(parts[0].get("text")) is str:
+        return parts
+    return [_normal(part, dialect) for part in parts]
 
 
 def _normal(part: dict[str, Any], dialect: Dialect) -> Part:

@@ -1,7 +1,7 @@
 """The middleware for an agent's aiohttp application."""
 
 import asyncio
-from collections.abc import Iterable
+from collections.abc import Awaitable, Iterable
 from functools import partial
 from itertools import pairwise
 
@@ -25,10 +25,11 @@ def receipts_middleware(interceptor: Interceptor, *, paths: Iterable[str] | None
     concerns = interceptor.server.screen(roots)
 
     @web.middleware
-    async def middleware(request: web.Request, handler: Handler) -> web.StreamResponse:
+    def middleware(request: web.Request, handler: Handler) -> Awaitable[web.StreamResponse]:
+        # No coroutine of ours stands around other traffic.
         if concerns(request.rel_url.path, request.body_exists):
-            return await intercept(request, handler)
-        return await handler(request)
+            return intercept(request, handler)
+        return handler(request)
 
     async def intercept(request: web.Request, handler: Handler) -> web.StreamResponse:
         incoming = _describe(request)
