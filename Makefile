@@ -5,7 +5,7 @@ BIN = $(VENV)/bin
 WORKERS ?= $(shell expr $$(nproc 2>/dev/null || getconf _NPROCESSORS_ONLN) + 1)
 PYTEST = $(BIN)/pytest --numprocesses $(WORKERS) --maxprocesses 8 --dist worksteal
 # The layers that a call passes through, without their slowest files.
-QUICK = $(addprefix tests/,adapters verify signing did wire format) $(addprefix --ignore=tests/,$(SLOW))
+QUICK = $(addprefix tests/,adapters core verify signing did wire format base) $(addprefix --ignore=tests/,$(SLOW))
 SLOW = adapters/client/test_client_examples.py adapters/client/test_tampered_replies.py \
        did/test_did_web_fetching.py did/test_other_resolvers.py format/test_canonical_bytes.py
 

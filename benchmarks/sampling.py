@@ -15,12 +15,12 @@ SECONDS = 30
 # A sample belongs to the innermost frame that one of these matches.
 PARTS = {
     "the signature": r"nacl/",
-    "making the receipt, and seeing that the key still stands": r"a2a_receipts/(receipt|identity|keystore)\.py",
-    "strict JSON and canonical bytes": r"a2a_receipts/(jsontext|canonical)\.py",
+    "making the receipt, and seeing that the key still stands": r"a2a_receipts/(format/receipt\.py|signing/)",
+    "strict JSON and canonical bytes": r"a2a_receipts/format/(jsontext|canonical)\.py",
     "reading A2A, digests and splicing": r"a2a_receipts/wire/",
     "the ledger, but for its thread": r"a2a_receipts/ledger/",
-    "the exchange's bookkeeping": r"a2a_receipts/(engine/|adapters/|interceptor\.py)",
-    "the relay's headers and timeouts": r"a2a_receipts/proxy/(relay|headers|sink|app)\.py",
+    "the core, the runtime and the adapter": r"a2a_receipts/(core|runtime|adapters)/",
+    "the relay's headers and timeouts": r"a2a_receipts/proxy/(relay|headers|sink|app|upstream)\.py",
     "aiohttp, asyncio, sockets and any handler": r"aiohttp/|benchmarks/|run_forever",
 }
 

@@ -36,14 +36,13 @@ class Issuer:
         occupant: Any,
         *,
         likely_new: bool,
-        may_race: bool,
     ) -> Steps[bytes]:
         """`claims` are what this call knows that the ledger may not, and `shown` is the fullest event of the task.
 
         `occupant` is what the agent left in the receipt's slot. A task that is `likely_new` may be signed without
         asking the ledger first, which refuses that if it was not.
         """
-        racing = (yield from self.unanswered.racing(task, shown, _request_digests(claims))) if may_race else []
+        racing = (yield from self.unanswered.racing(task, shown, _request_digests(claims))) if self.unanswered else []
         guessing = likely_new and self._signs_cheaply and not racing and occupant is None
         if guessing and (kept := (yield from _issue(task, outcome, claims, if_unknown=True))):
             return kept

@@ -136,17 +136,7 @@ class ServerCall:
         shown, new = self.fetched or event, call.sends and self.claims.task is None
         occupant = shown.receipt if event.receipt is None else event.receipt
         task = self._key(view)
-        return (
-            yield from self._issuer.receipt_for(
-                task,
-                view.outcome,
-                claims,
-                shown,
-                occupant,
-                likely_new=new,
-                may_race=self._issuer.unanswered.holds_others(self._sent),
-            )
-        )
+        return (yield from self._issuer.receipt_for(task, view.outcome, claims, shown, occupant, likely_new=new))
 
     def _note_claims(self, view: TaskView) -> Steps[None]:
         if self._sent and self.claims.task is None:

@@ -33,19 +33,16 @@ class Sent:
 
 class Unanswered:
     def __init__(self) -> None:
-        self._all: set[Sent] = set()
         self._named: dict[_Name, dict[Sent, None]] = {}
 
-    def holds_others(self, own: Sent | None) -> bool:
-        return len(self._all) > (own in self._all)
+    def __bool__(self) -> bool:
+        return bool(self._named)
 
     def add(self, message: Sent) -> None:
-        self._all.add(message)
         for name in message.names:
             self._named.setdefault(name, {})[message] = None
 
     def remove(self, message: Sent) -> None:
-        self._all.discard(message)
         while message.names:
             same = self._named[name := message.names.pop()]
             del same[message]

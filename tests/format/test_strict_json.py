@@ -1,4 +1,6 @@
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from a2a_receipts.base.errors import ConfigError, Malformed
 from a2a_receipts.format import jsontext
@@ -41,3 +43,32 @@ def test_a_file_that_cannot_be_used_is_named(tmp_path):
     assert jsontext.load_file(path, 3) == [1]
     with pytest.raises(ConfigError, match=r"a\.json: the file is larger"):
         jsontext.load_file(path, 2)
+
+
+def reading(text):
+    try:
+        return ascii(jsontext.loads(text))
+    except Malformed:
+        return None
+
+
+NAMES = st.sampled_from(['"a"', r'"\u0061"', '"b"', r'"\""', r'"\u0022"', r'"\\"', r'"\ud83d"', '"é"'])
+NUMBERS = st.from_regex(r"-?(0|[1-9][0-9]{0,24})(\.[0-9]{1,20})?([eE]-?[0-9]{1,3})?", fullmatch=True)
+TEXTS = st.recursive(
+    NAMES | NUMBERS | st.sampled_from(["null", "true", r'"\u0022\u0022\u0022\u0022"', "-0"]),
+    lambda inner: (
+        st.lists(inner, max_size=3).map(lambda items: f"[{','.join(items)}]")
+        | st.lists(st.tuples(NAMES, inner).map(" : ".join), max_size=3).map(lambda items: f"{{{','.join(items)}}}")
+    ),
+)
+
+
+@given(TEXTS)
+def test_the_quick_reading_of_bytes_is_the_general_reading_of_text(text):
+    assert reading(text.encode()) == reading(text)
+
+
+def test_the_quick_reading_keeps_the_limits():
+    for text in ("[" * 129 + "]" * 129, '{"a": 1, "a": "\\u0022\\u0022"}', "[1e400]"):
+        assert reading(text.encode()) is None
+    assert jsontext.loads(b"[-9223372036854775809]") == [-(2**63) - 1]

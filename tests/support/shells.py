@@ -65,11 +65,11 @@ def asgi_app(agent):
 
 
 @asynccontextmanager
-async def serve_asgi(app, listener=None):
+async def serve_asgi(app, listener=None, **options):
     """Under uvicorn's own protocol, without its main loop, which polls and takes over signals."""
     listener = listener or listening_socket()
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # asyncio leaves it off on such a socket
-    config = uvicorn.Config(app, lifespan="off", log_config=None, access_log=False)
+    config = uvicorn.Config(app, lifespan="off", log_config=None, access_log=False, **options)
     config.load()
     server = uvicorn.Server(config)
     server.lifespan = config.lifespan_class(config)
