@@ -1,4 +1,4 @@
-"""The ledger's one thread. What one turn of an event loop submits, and whatever arrives during a commit, goes
+"""The ledger's one thread. The receipts of one turn of an event loop, and whatever arrives during a commit, go
 into the next commit together.
 """
 
@@ -21,6 +21,7 @@ from ..base.errors import LedgerUnavailable, ReceiptsError
 from ..base.limits import Limits
 from .batch import Batch, Operation, any_write
 from .database import Database
+from .protocol import Keep
 
 Job = tuple[Operation, "asyncio.Future[Any] | None"]
 
@@ -43,11 +44,12 @@ class _Inbox:
 
     def put(self, job: Job) -> None:
         self.jobs.append(job)
-        if (future := job[1]) is None:
+        operation, future = job
+        if future is None or not isinstance(operation, Keep):  # a note must not wait for a handler that blocks
             self.bell.put(True)
-        elif self._ringing is not future.get_loop():
-            self._ringing = future.get_loop()
-            self._ringing.call_soon(self._ring)
+        elif self._ringing is not (loop := future.get_loop()):
+            self._ringing = loop
+            loop.call_soon(self._ring)
 
     def _ring(self) -> None:
         self._ringing = None

@@ -71,8 +71,9 @@ class Upstream:
             writer = StreamWriter(protocol, self._loop)
             await writer.write_headers(f"POST {target} HTTP/1.1", sent)
             await writer.write_eof(body)
-            while (reply := await protocol.read())[0].code in (100, 102, 103):
-                pass
+            while (reply := await protocol.read())[0].code < 200:
+                if reply[0].code == 101:
+                    raise aiohttp.ClientError("the agent switched protocols unasked")
         except BaseException as error:
             connection.close()
             if isinstance(error, HttpProcessingError):

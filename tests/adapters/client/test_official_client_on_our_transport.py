@@ -2,7 +2,7 @@
 
 import runpy
 import uuid
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, nullcontext
 
 import httpx
 import pytest
@@ -66,8 +66,10 @@ async def test_both_clients_accept_each_behaviour(connect, echo, dialect, operat
 @pytest.mark.parametrize("text", ["crash", "orphan"])
 async def test_an_agent_that_breaks_gives_its_own_error(connect, echo, operation, text):
     caller = connect(url=echo)
-    await caller.send(text, operation)
-    assert (b'"error"' in caller.received, caller.verdicts) == (True, [])
+    showed_content = (text, operation) == ("crash", "stream")
+    with pytest.raises(ReceiptRefused, match="ended with an error") if showed_content else nullcontext():
+        await caller.send(text, operation)
+    assert (b'"error"' in caller.received, len(caller.verdicts)) == (True, showed_content)
 
 
 async def test_a_refusal_reaches_the_official_clients_caller(between, trust, dialect, operation):
