@@ -47,7 +47,7 @@ _PUSH_MEMBERS = frozenset((*_CARRIERS, "metadata", "status", "kind"))
 _ROUTE = re.compile(
     r"/(?:message:(?P<send>send)|message:(?P<stream>stream)|(?P<list>tasks)|(?P<extended>extendedAgentCard|(?<=/v1/)card)"
     r"|tasks/(?P<id>[^/]+?)(?::(?P<verb>cancel|subscribe)|(?P<config>/pushNotificationConfigs(?:/[^/]+)?))?"
-    r"|(?P<card>\.well-known/agent(?:-card)?\.json))/?\Z",
+    r"|(?P<card>\.well-known/agent(?:-card)?\.json|agent/authenticatedExtendedCard))/?\Z",
     re.IGNORECASE,
 )
 # No spelling of a decoded path matches _ROUTE without one of these words.
