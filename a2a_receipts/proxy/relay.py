@@ -23,7 +23,7 @@ from ..runtime.fetching import asking_headers
 from ..runtime.incoming import Incoming
 from ..wire.bodies import read_bounded
 from ..wire.calls import Call
-from ..wire.cards import move_interfaces
+from ..wire.cards import CardWithheld, move_interfaces
 from ..wire.media import is_event_stream
 from ..wire.refusals import ErrorKind, Reply, error_reply
 from . import headers as header_rules
@@ -204,7 +204,12 @@ def _failure(request: web.Request, call: Call | None, sink: CallerSink, error: E
     if isinstance(refusal, web.HTTPClientError):
         raise refusal from None
     kind = _GATEWAY_TIMEOUT if timed_out else _BAD_GATEWAY
-    return to_response(error_reply(call, kind, "The agent gave no usable answer.")._replace(status=kind.http_status))
+    text = (
+        f"The agent's card is withheld: {error}."
+        if isinstance(error, CardWithheld)
+        else "The agent gave no usable answer."
+    )
+    return to_response(error_reply(call, kind, text)._replace(status=kind.http_status))
 
 
 async def _within(seconds: float, content: aiohttp.StreamReader) -> bytes:

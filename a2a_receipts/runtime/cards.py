@@ -8,7 +8,9 @@ import asyncio
 import json
 import logging
 import re
+from contextlib import suppress
 from hashlib import sha256
+from urllib.parse import urljoin, urlsplit
 
 from ..base import telemetry
 from ..base.encoding import b64url
@@ -18,7 +20,7 @@ from ..base.lru import Lru
 from ..format import jsontext
 from ..format.canonical import canonical
 from ..signing.identity import Identity
-from ..wire.calls import Call
+from ..wire.calls import CARD, Call, read_route
 from ..wire.card_payload import (
     WHOLE_CARD,
     card_payload,
@@ -26,13 +28,24 @@ from ..wire.card_payload import (
     signing_input,
     whole_card_digest,
 )
-from ..wire.cards import RewriteInterfaces, declare_extension, specified_payload
+from ..wire.cards import (
+    Card,
+    CardWithheld,
+    RewriteInterfaces,
+    assume_root,
+    declare_extension,
+    has_interface,
+    specified_payload,
+)
 from .context import TaskContext
 from .driver import by_size
-from .exchange import STALE_HEADERS, Exchange
+from .exchange import STALE_HEADERS, Exchange, Headers
 
 # Any application may serve GET /v1/card, and a name alone does not make its reply an agent's card.
 _CARD_WORDS = re.compile(rb'"(?:capabilities|skills|supportedInterfaces|additionalInterfaces|protocolVersion)"')
+_CARD_MEMBERS = frozenset(("name", "url", "capabilities", "skills", "supportedInterfaces", "supported_interfaces"))
+_UNLABELLED = re.compile(r"text/plain|application/octet-stream|\Z", re.IGNORECASE)
+_REDIRECTS = (301, 302, 303, 307, 308)
 
 
 class CardWriter:
@@ -47,13 +60,9 @@ class CardWriter:
         if in_result and type(reply) is dict and reply.get("result") is None:
             return body  # an error
         card = reply.get("result") if in_result and type(reply) is dict else reply
-        if type(card) is not dict or "name" not in card:
+        if type(card) is not dict or _CARD_MEMBERS.isdisjoint(card):
             raise Malformed("this is not an agent card")
-        before = json.dumps(card)
-        declare_extension(card, self._identity.did)
-        if move:
-            move(card)
-        if json.dumps(card) == before:
+        if not await by_size(len(body), self._limits, self._change, card, move):
             return body
         card.pop("signatures", None)
         try:
@@ -65,6 +74,17 @@ class CardWriter:
             telemetry.event(logging.ERROR, "card_unsigned", cause=cause_of(error))
         return json.dumps(reply).encode()
 
+    def _change(self, card: Card, move: RewriteInterfaces | None) -> bool:
+        """Whether the card is different afterwards."""
+        before = json.dumps(card)
+        if move:
+            assume_root(card)
+            move(card)
+            if not has_interface(card):
+                raise CardWithheld("it has no interface in JSON-RPC or HTTP+JSON that the proxy can serve")
+        declare_extension(card, self._identity.did)
+        return json.dumps(card) != before
+
     async def _signature(self, payload: bytes, whole: str) -> dict[str, str]:
         key = self._identity.signing_key()
         protected = b64url(canonical({"alg": key.profile.jws_alg, "kid": key.kid, "typ": "JOSE", WHOLE_CARD: whole}))
@@ -72,6 +92,16 @@ class CardWriter:
             signature = {"protected": protected, "signature": b64url(await key.sign(message))}
             self._signed.put(message, signature, len(message))
         return signature
+
+
+def _card_location(location: str, proxy: str) -> str:
+    """Anywhere but at another card route of the proxy, the caller would get the card as the agent wrote it."""
+    with suppress(ValueError):
+        target = urljoin(proxy, re.sub("^/(?!/)", "", location))
+        route = read_route("GET", urlsplit(target).path, "", "")
+        if target.startswith(proxy) and route and route.operation == CARD:
+            return target
+    raise CardWithheld("the agent redirects to an address where the proxy cannot rewrite it")
 
 
 class CardExchange(Exchange):
@@ -92,8 +122,26 @@ class CardExchange(Exchange):
         self._writer = writer
         self._move = move
         self._may_be_foreign = call.may_be_foreign
+        self._redirects = False
+
+    def _read_head(self, status: int, headers: Headers) -> bool:
+        edits = super()._read_head(status, headers)
+        if self._move:
+            # `move` works on any member, and turns the relative url into the proxy's own.
+            links: Card = {name: headers.getall(name, []) for name in ("Location", "Content-Location", "Link")}
+            self._move(moved := links | {"url": "/"})
+            headers.update([(name, value) for name in links for value in moved[name]])
+            self._redirects = status in _REDIRECTS and not self._may_be_foreign
+            if self._redirects and self.call.operation == CARD:
+                headers["Location"] = _card_location(headers.get("Location", ""), moved["url"])
+        return edits or self._redirects or (status == 200 and bool(_UNLABELLED.match(self._content_type)))
 
     async def _edit_whole(self, body: bytes) -> bytes:
+        if self._redirects:  # whose body usually repeats the address
+            for name in STALE_HEADERS:
+                self._headers.popall(name, None)
+            self._headers["Content-Length"] = "0"
+            return b""
         if not body:  # the answer to HEAD, whose headers are those of the agent's own card
             for name in (*STALE_HEADERS, "Content-Length"):
                 self._headers.popall(name, None)

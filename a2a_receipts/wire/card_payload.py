@@ -1,6 +1,7 @@
 """The bytes that a card's signature covers, as the official Python and JS SDKs compute them.
 
 Both first read the card into A2A 1.0's model, so members unknown to 1.0 fall away, and then drop every empty value.
+A member that has the wrong type for conversion is passed over. Only the digest of the whole card then covers it.
 """
 
 from hashlib import sha256
@@ -8,8 +9,7 @@ from typing import Any
 
 from ..base.encoding import b64url
 from ..format.canonical import canonical
-from .cards import Card
-from .dialects import member, objects, spelling
+from .cards import Card, card_member, card_spelling
 
 WHOLE_CARD = "card_sha256"  # in the protected header of our signatures
 
@@ -91,38 +91,42 @@ def _project(value: Any, shape: Any) -> Any:
     if shape == _ANY or "*" in shape:
         members = {name: _project(item, shape if shape == _ANY else shape["*"]) for name, item in value.items()}
     else:
-        members = {name: _project(value.get(spelling(value, name)), inner) for name, inner in shape.items()}
+        members = {name: _project(value.get(card_spelling(value, name)), inner) for name, inner in shape.items()}
     return {name: item for name, item in members.items() if item is not None} or None
 
 
 def _upgrade(card: Card) -> Card:
     card = _with_requirements(card)
-    if member(card, "supportsAuthenticatedExtendedCard", bool):
-        card["capabilities"] = {"extendedAgentCard": True} | member(card, "capabilities", dict)
-    if spelling(card, "supportedInterfaces") not in card and card.get("url"):
+    if card_member(card, "supportsAuthenticatedExtendedCard", bool):
+        card["capabilities"] = {"extendedAgentCard": True} | card_member(card, "capabilities", dict)
+    if card_spelling(card, "supportedInterfaces") not in card and card.get("url"):
         main = {"url": card["url"], "transport": card.get("preferredTransport", "JSONRPC")}
         version = card.get("protocolVersion", "0.3.0")
         card["supportedInterfaces"] = [
             {"url": each.get("url"), "protocolBinding": each.get("transport"), "protocolVersion": version}
-            for each in (main, *objects(card, "additionalInterfaces"))
+            for each in (main, *_objects(card, "additionalInterfaces"))
         ]
-    card["skills"] = [_with_requirements(skill) for skill in objects(card, "skills")]
-    schemes = member(card, "securitySchemes", dict)
-    card[spelling(card, "securitySchemes")] = {name: _upgrade_scheme(scheme) for name, scheme in schemes.items()}
+    card["skills"] = [_with_requirements(skill) for skill in _objects(card, "skills")]
+    schemes = card_member(card, "securitySchemes", dict)
+    card[card_spelling(card, "securitySchemes")] = {name: _upgrade_scheme(scheme) for name, scheme in schemes.items()}
     return card
 
 
+def _objects(holder: dict[str, Any], name: str) -> list[dict[str, Any]]:
+    return [each for each in card_member(holder, name, list) if type(each) is dict]
+
+
 def _with_requirements(holder: dict[str, Any]) -> dict[str, Any]:
-    if spelling(holder, "securityRequirements") in holder:
+    if card_spelling(holder, "securityRequirements") in holder:
         return dict(holder)
-    requirements = [{name: {"list": scopes} for name, scopes in each.items()} for each in objects(holder, "security")]
+    requirements = [{name: {"list": scopes} for name, scopes in each.items()} for each in _objects(holder, "security")]
     return holder | {"securityRequirements": [{"schemes": schemes} for schemes in requirements]}
 
 
 def _upgrade_scheme(scheme: Any) -> Any:
-    if not isinstance(scheme, dict) or (kind := _LEGACY_SCHEMES.get(member(scheme, "type", str))) is None:
+    if not isinstance(scheme, dict) or (kind := _LEGACY_SCHEMES.get(card_member(scheme, "type", str))) is None:
         return scheme
-    flows = member(scheme, "flows", dict)
+    flows = card_member(scheme, "flows", dict)
     only_flow = [(name, flows[name]) for name in _FLOWS if flows.get(name) is not None][:1]  # 1.0 allows one
     return {kind: scheme | {"location": scheme.get("in", scheme.get("location")), "flows": dict(only_flow)}}
 

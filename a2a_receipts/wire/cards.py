@@ -2,19 +2,24 @@
 
 import re
 from collections.abc import Callable
-from typing import Any
-from urllib.parse import urlsplit
+from typing import Any, TypeVar
+from urllib.parse import quote, urljoin, urlsplit
 
+from ..base.errors import Malformed
 from ..format.canonical import canonical
 from ..format.receipt import EXT_URI
-from .dialects import member, objects, spelling
+from .dialects import snake_case
 
+T = TypeVar("T")
 Card = dict[str, Any]
 RewriteInterfaces = Callable[[Card], None]
 
-_PROXIED_BINDINGS = ("JSONRPC", "HTTP+JSON")
+# JSONRPC and HTTP+JSON, and what agents call them, such as "json-rpc 2.0" or "REST".
+_PROXIED_BINDING = re.compile(r"(?:json|rpc|https?|rest(?:ful)?|sse|api|a2a|v?\d|[\W_])*+", re.IGNORECASE)
+_STARTS_WITH_HOST = re.compile(r"(?:[\w.-]+:\d+|\[[\w:]+\](?::\d+)?|localhost|[\w-]+(?:\.[\w-]+)+)(?:/|\Z)")
+_DEFAULT_PORTS = {"http": 80, "https": 443}
 _THIS_MACHINE = ("localhost", "127.0.0.1", "::1", "0.0.0.0", "::")
-_LISTS = (("supportedInterfaces", "protocolBinding"), ("additionalInterfaces", "transport"))
+_LISTS = ("supportedInterfaces", "supported_interfaces", "additionalInterfaces", "additional_interfaces")
 
 # The fields of a card that a2a.proto marks neither as required nor as optional. Array indexes are not in the path.
 _PLAIN_FIELD = re.compile(
@@ -30,6 +35,26 @@ _PLAIN_FIELD = re.compile(
     re.VERBOSE,
 )
 _DEEPEST_FIELD = 6
+
+
+class CardWithheld(Malformed):
+    """The message says why, and is shown to the caller, so it names no address."""
+
+
+def card_spelling(holder: dict[str, Any], name: str) -> str:
+    """The name under which `holder` has a member. It may have both spellings, if they agree."""
+    other = snake_case(name)
+    if name not in holder:
+        return other if other in holder else name
+    if other != name and holder.get(other, holder[name]) != holder[name]:
+        raise Malformed(f"{name} is given in two spellings, with different values")
+    return name
+
+
+def card_member(holder: dict[str, Any], name: str, kind: type[T]) -> T:
+    """A member that is missing, null or of another type reads as empty."""
+    value = holder.get(card_spelling(holder, name))
+    return value if type(value) is kind else kind()
 
 
 def specified_payload(card: Card) -> bytes:
@@ -53,54 +78,124 @@ def _without_defaults(value: Any, path: str) -> Any:
 
 
 def declare_extension(card: Card, issuer: str) -> None:
-    capabilities = card["capabilities"] = member(card, "capabilities", dict)
-    extensions = capabilities["extensions"] = objects(capabilities, "extensions")
-    ours = next((each for each in extensions if each.get("uri") == EXT_URI), None)
+    if type(names := card.get("capabilities")) is list:
+        card["capabilities"] = {name: True for name in names if type(name) is str}
+    capabilities = card["capabilities"] = card_member(card, "capabilities", dict)
+    extensions = capabilities["extensions"] = _as_list(capabilities.get("extensions"))
+    ours = next((each for each in extensions if type(each) is dict and each.get("uri") == EXT_URI), None)
     if ours is None:
         extensions.append(ours := {"uri": EXT_URI, "required": False})
-    ours["params"] = member(ours, "params", dict) | {"issuer": issuer}
+    ours["params"] = card_member(ours, "params", dict) | {"issuer": issuer}
+
+
+def has_interface(card: Card) -> bool:
+    return any(map(_url, (card, *_listed(card, *_LISTS))))
+
+
+def assume_root(card: Card) -> None:
+    """An agent whose card gives no address is taken to be at its server's root, unless it says that it has none."""
+    if not has_interface(card) and card.get("supportedInterfaces") != []:
+        for interface in _listed(card, *_LISTS) or [card]:
+            interface["url"] = "/"
 
 
 def move_interfaces(card: Card, upstream: str, public_url: str) -> None:
-    """Points the card's interfaces at the proxy, and removes those that it does not stand in front of."""
-    main = [(member(card, "url", str), member(card, "preferredTransport", str) or "JSONRPC")] if "url" in card else []
-    listed = {
-        spelling(card, name): [(each, member(each, "url", str), member(each, key, str)) for each in objects(card, name)]
-        for name, key in _LISTS
-        if spelling(card, name) in card
-    }
-    offered = main + [(url, binding) for interfaces in listed.values() for _, url, binding in interfaces]
-    servers = [server for url, binding in offered if binding.upper() in _PROXIED_BINDINGS and (server := _server(url))]
-    # An agent may know itself by a name that we do not. Then its first interface tells which.
-    ours = {_server(upstream), _server(public_url)}.intersection(servers) or set(servers[:1])
+    """Points the card's interfaces at the proxy, and removes those that it does not stand in front of.
 
-    def moved(url: str, binding: str) -> str | None:
-        if binding.upper() not in _PROXIED_BINDINGS or _server(url) not in ours:
+    Wherever else the card has the agent's address, it gets the proxy's too.
+    """
+
+    def address(interface: dict[str, Any]) -> str:
+        """Empty for an interface that no proxy of ours could serve."""
+        names = ("preferredTransport",) if interface is card else ("protocolBinding", "transport")
+        binding = next(filter(None, (interface.get(card_spelling(interface, name)) for name in names)), "")
+        return _absolute(_url(interface), upstream) if _PROXIED_BINDING.fullmatch(str(binding)) else ""
+
+    agent, proxy = _server(upstream), _server(public_url)
+    servers = [server for each in (card, *_listed(card, *_LISTS)) if (server := _server(address(each)))]
+    # An agent may know itself by a name that we do not. Then its first interface tells which.
+    ours = {agent, proxy}.intersection(servers) or set(servers[:1])
+
+    def moved(interface: dict[str, Any]) -> str | None:
+        if _server(url := address(interface)) not in ours:
             return None
         if (url + "/").startswith(public_url + "/"):
             return url
         parts = urlsplit(url)
         return public_url + parts.path + (f"?{parts.query}" if parts.query else "")
 
-    for name, interfaces in listed.items():
-        card[name] = [each | {"url": new} for each, url, binding in interfaces if (new := moved(url, binding))]
-    if not main:
-        return
-    if url := moved(*main[0]):
+    for name in card.keys() & _LISTS:
+        if kept := [each | {"url": new} for each in _listed(card, name) if (new := moved(each))]:
+            card[name] = kept
+        elif card[name] is not None:
+            card[name] = []
+    if url := moved(card):
         card["url"] = url
-    elif others := objects(card, "additionalInterfaces"):
-        card["url"], card[spelling(card, "preferredTransport")] = others[0]["url"], others[0]["transport"]
-    else:
-        del card["url"]
-        card.pop(spelling(card, "preferredTransport"), None)
+    elif "url" in card:
+        for name in ("url", "preferredTransport", "preferred_transport"):
+            card.pop(name, None)
+        for other in _listed(card, "additionalInterfaces", "additional_interfaces")[:1]:
+            card["url"] = other["url"]
+            card["preferredTransport"] = other.get("transport") or other.get("protocolBinding") or "JSONRPC"
+    assert agent
+    # A name on port 443 is a public one, whose other paths, such as a token endpoint, may not be the agent's.
+    private = {each for each in ours - {proxy} if each and each[1] != 443}
+    hidden = _replace_address(card, _addresses({agent, ("localhost", agent[1]), *private}, public_url), public_url)
+    card.clear()
+    card.update(hidden)
+
+
+def _as_list(value: Any) -> list[Any]:
+    return value if type(value) is list else [value] if value and type(value) in (dict, str) else []
+
+
+def _listed(card: Card, *names: str) -> list[dict[str, Any]]:
+    return [each for name in names for each in _as_list(card.get(name)) if type(each) is dict]
+
+
+def _url(interface: dict[str, Any]) -> str:
+    return card_member(interface, "url", str).strip()
+
+
+def _absolute(url: str, upstream: str) -> str:
+    if _STARTS_WITH_HOST.match(url):
+        url = "//" + url
+    try:
+        return url if not url or urlsplit(url).scheme else urljoin(upstream, url)
+    except ValueError:
+        return ""
 
 
 def _server(url: str) -> tuple[str, int] | None:
     try:
         parts = urlsplit(url)
-        port = parts.port or {"http": 80, "https": 443}[parts.scheme]
+        port = parts.port or _DEFAULT_PORTS[parts.scheme]
     except (ValueError, KeyError):
         return None
     if not parts.hostname:  # its "path" would run on from our own host name
         return None
     return "localhost" if parts.hostname in _THIS_MACHINE else parts.hostname, port
+
+
+def _addresses(servers: set[tuple[str, int]], public_url: str) -> re.Pattern[str]:
+    """Finds the servers in text, with or without a scheme, and percent-encoded as in another URL's query."""
+    colon, slashes, end = "(?::|%3A)", r"(?://|%2F%2F)(?:[^\s/?#@]{1,256}@)?", r"(?![\w-]|\.\w|(?::|%3A)\d)"
+    found = [re.escape(public_url) + end]  # which may itself start with one of them
+    for host, port in sorted(servers):
+        names = [f"[{name}]" if ":" in name else name for name in (_THIS_MACHINE if host == "localhost" else [host])]
+        hosts = "|".join(re.escape(each) for name in names for each in (name, quote(name)))
+        found.append(rf"(?:(?:(?:http|ws|grpc)s?{colon})?{slashes}|(?<![\w.-]))(?:{hosts}){colon}{port}(?!\d)")
+        found += [f"{s}{colon}{slashes}(?:{hosts}){end}" for s, default in _DEFAULT_PORTS.items() if port == default]
+    return re.compile("|".join(found), re.IGNORECASE)
+
+
+def _replace_address(value: Any, addresses: re.Pattern[str], public_url: str) -> Any:
+    def replace(each: Any) -> Any:
+        if type(each) is str:
+            return addresses.sub(lambda old: encoded if "%3a" in old[0].lower() else public_url, each)
+        if type(each) is dict:
+            return {replace(name): replace(inner) for name, inner in each.items()}
+        return list(map(replace, each)) if type(each) is list else each
+
+    encoded = quote(public_url, safe="")
+    return replace(value)
