@@ -86,6 +86,10 @@ async def test_a_card_with_an_odd_member_is_served(served):
     assert (await served(json.dumps(PLAIN | {"capabilities": ["streaming"]})))["capabilities"]["streaming"] is True
 
 
+async def test_a_member_may_be_repeated_with_the_same_value(served):
+    assert (await served('{"name": "A", "name": "A", "url": "/a", "n": {"a": [1], "a": [1]}}'))["n"] == {"a": [1]}
+
+
 def answering(text):
     async def agent(request):
         return web.json_response(text=filled(text, request.host))
