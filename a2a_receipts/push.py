@@ -16,7 +16,7 @@ from .wire.calls import SUBSCRIBE, Call
 from .wire.dialects import RPC_03
 from .wire.events import Event
 from .wire.saved import read_saved
-from .wire.splice import set_receipts
+from .wire.splice import Change, set_receipts
 
 __all__ = ["PushSigner"]
 
@@ -47,19 +47,23 @@ class PushSigner:
         """The notification to send. It has a receipt if it ends a task and all went well; this never raises."""
         try:
             event = await by_size(len(body), self._limits, _read, body)
-            # A push is one event of a subscription that the agent keeps for its caller.
-            call = Call(event.dialect, SUBSCRIBE, "", self._tenant)
-            state = ServerCall(call, self._server.issuer, self._limits, can_fetch=self._fetch is not None)
-            if not (changes := await self._server.run(self._fetch, state.receive([event], len(body)))):
-                return body
-            sent, receipt = body, changes[0][1]
-            if receipt and self._whole_task and (task := state.fetched):
-                whole = task.body if task.dialect is RPC_03 else {"task": task.body}
+            changes, fetched = await self._receipts(event, len(body))
+            if changes and changes[0].receipt and self._whole_task and fetched:
+                whole = fetched.body if fetched.dialect is RPC_03 else {"task": fetched.body}
                 sent, event = await asyncio.to_thread(_rewritten, whole)
-            return await by_size(len(sent), self._limits, set_receipts, sent, [(event, receipt)])
+                changes, _ = await self._receipts(event, len(sent))
+            else:
+                sent = body
+            return await by_size(len(sent), self._limits, set_receipts, sent, changes) if changes else sent
         except Exception as error:
             report_unsigned("", error)
             return body
+
+    async def _receipts(self, event: Event, size: int) -> tuple[list[Change], Event | None]:
+        """A push is one event of a subscription. A pause in it could not be tied to the events before it."""
+        call, can_fetch = Call(event.dialect, SUBSCRIBE, "", self._tenant), self._fetch is not None
+        state = ServerCall(call, self._server.issuer, self._limits, can_fetch=can_fetch, signs_pauses=False)
+        return await self._server.run(self._fetch, state.receive([event], size)), state.fetched
 
 
 def _read(body: bytes) -> Event:

@@ -10,9 +10,10 @@ from a2a_receipts.format import jsontext
 from a2a_receipts.format.canonical import canonical
 from a2a_receipts.signing.identity import sign_receipt
 from a2a_receipts.signing.signer import LocalSigner
+from a2a_receipts.wire.asked import request_digest
 from a2a_receipts.wire.calls import read_call
-from a2a_receipts.wire.digests import TaskView, request_digest
-from a2a_receipts.wire.splice import set_receipts
+from a2a_receipts.wire.digests import TaskView
+from a2a_receipts.wire.splice import Change, set_receipts
 
 from ._load import message
 from ._servers import LARGE, SMALL, finished_task
@@ -46,7 +47,7 @@ async def small_task():
         "read the request strictly, and hash it": read_request,
         "read the reply strictly, and hash it": read_reply,
         "make, sign and write the receipt": issue,
-        "splice it into the reply": lambda reply: set_receipts(reply[0], [(reply[1], RECEIPT)]),
+        "splice it into the reply": lambda reply: set_receipts(reply[0], [Change(reply[1], RECEIPT)]),
     }
     timings = await measure(stages | {"signature": lambda _: crypto_sign(bytes(600), secret)}, replies)
     return [timings.row(f"{name} / one bare signature", name, "signature") for name in stages]
@@ -59,7 +60,7 @@ async def large_task():
     stages = {
         "decode and parse 10 MB": jsontext.loads,
         "write its canonical bytes": lambda _: canonical(event.body["artifacts"]),
-        "splice the receipt into it": lambda data: set_receipts(data, [(event, RECEIPT)]),
+        "splice the receipt into it": lambda data: set_receipts(data, [Change(event, RECEIPT)]),
     }
     timings = await measure(stages | {"hash": sha256}, lambda: [reply])
     return [timings.row(f"{name} / hashing it", name, "hash") for name in stages]

@@ -34,9 +34,10 @@ class ReceiptsTransport(httpx.AsyncBaseTransport):
         allow_messages: bool = False,
         verify_cards: bool = False,
         strict: bool = False,
+        hold_stream: bool = False,
         transport: httpx.AsyncBaseTransport | None = None,
     ) -> None:
-        expected = Expectations(issuer, allow_messages=allow_messages, strict=strict)
+        expected = Expectations(issuer, allow_messages=allow_messages, strict=strict, hold_stream=hold_stream)
         self._client = Client(verifier, expected, enforce=enforce, on_verdict=on_verdict, verify_cards=verify_cards)
         self._transport = transport or httpx.AsyncHTTPTransport()
 

@@ -12,7 +12,7 @@ from typing import Any
 from ..base.encoding import printable, timestamp
 from ..base.errors import ConfigError
 from ..base.limits import Limits
-from ..format.claims import OUTCOME, claims_of
+from ..format.claims import STATEMENTS, claims_of
 from ..ledger.lineage import Step, find_issued, find_received, not_found, walk
 from ..ledger.reader import Filter, Issued, LedgerReader, Received, damaged, stored_object, stored_receipt
 from . import ACCEPTED
@@ -83,7 +83,7 @@ def _facts(row: Issued | Received) -> dict[str, Any]:
         raise damaged(row)
     verdict = stored_object(row, row.verdict) if isinstance(row, Received) else {}
     receipt = stored_receipt(row) if isinstance(row, Issued) or row.receipt is not None else None
-    outcomes = claims_of(receipt, OUTCOME) if receipt else []
+    outcomes = [each for kind in STATEMENTS for each in claims_of(receipt, kind)] if receipt else []
     return {
         "kind": "issued" if isinstance(row, Issued) else "received",
         "number": row[0],

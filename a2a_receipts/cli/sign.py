@@ -8,16 +8,17 @@ from pathlib import Path
 
 from ..base.errors import ConfigError, Malformed
 from ..base.limits import Limits
+from ..core.claims import view_claims
 from ..format import jsontext
 from ..format.canonical import canonical
-from ..format.claims import OUTCOME, Claim, claim, own_claim
+from ..format.claims import Claim, own_claim
 from ..interceptor import Interceptor
 from ..signing.identity import Identity, sign_receipt
 from ..wire.dialects import DIALECTS
-from ..wire.digests import Outcome, TaskView
+from ..wire.digests import TaskView
 from ..wire.events import TASK, Event
 from ..wire.saved import read_saved
-from ..wire.splice import set_receipts
+from ..wire.splice import Change, set_receipts
 from . import ACCEPTED
 from .passphrase import needed_passphrase
 from .records import open_input
@@ -46,10 +47,10 @@ def run(args: argparse.Namespace) -> int:
         print(json.dumps(asyncio.run(sign_receipt(identity, card, args.task_id, claims))))
         return ACCEPTED
     try:
-        text, task, outcome = _read_task(args.task, args.dialect)
-        claims = [claim(OUTCOME, outcome.state, outcome.digest), *claims]
-        receipt = asyncio.run(sign_receipt(identity, card, outcome.task_id, claims))
-        signed = set_receipts(text.encode(), [(task, canonical(receipt))]).rstrip() + b"\n"
+        text, task, view = _read_task(args.task, args.dialect)
+        claims = view_claims(view, claims)
+        receipt = asyncio.run(sign_receipt(identity, card, view.task_id, claims))
+        signed = set_receipts(text.encode(), [Change(task, canonical(receipt))]).rstrip() + b"\n"
         _check_size(signed)
         jsontext.loads(signed)  # the receipt adds depth, and no verifier would read a task past the limit
     except Malformed as error:
@@ -76,7 +77,7 @@ def _claims_in(path: Path) -> list[Claim]:
     return claims
 
 
-def _read_task(name: str, dialect: str | None) -> tuple[str, Event, Outcome]:
+def _read_task(name: str, dialect: str | None) -> tuple[str, Event, TaskView]:
     with open_input(name) as file:
         data = file.read(Limits.body_bytes + 1)
     _check_size(data)
@@ -88,7 +89,7 @@ def _read_task(name: str, dialect: str | None) -> tuple[str, Event, Outcome]:
     view.apply(task)
     if view.outcome is None:
         raise Malformed(f"only a finished task is signed, and this one's state is {view.state}")
-    return text, task, view.outcome
+    return text, task, view
 
 
 def _check_size(data: bytes) -> None:

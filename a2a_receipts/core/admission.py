@@ -11,10 +11,10 @@ from ..ledger.schema import hashed
 from ..verify import binding
 from ..verify.verdict import RefusalCode, Verdict, report
 from ..wire import refusals
-from ..wire.calls import PUSH, UNKNOWN, Call
+from ..wire.calls import OUTDATED, PUSH, UNKNOWN, Call
 from ..wire.dialects import REST_03, REST_1
 from ..wire.digests import TaskView
-from ..wire.events import STATUS
+from ..wire.events import MESSAGE, STATUS
 from ..wire.refusals import Refuse
 from ..wire.requests import Unreadable
 from ..wire.saved import read_saved
@@ -55,7 +55,7 @@ class Admission:
         if self.mode != "observe" and not all(verdicts):
             # A retry cannot help while any receipt is refused for good, so those come first.
             return _refuse(min((each for each in verdicts if not each), key=_may_pass_later))
-        if self.mode == "require" and not verdicts and (call.sends or call.operation in (PUSH, UNKNOWN)):
+        if self.mode == "require" and not verdicts and (call.sends or call.operation in (PUSH, UNKNOWN, OUTDATED)):
             message = "This agent requires a receipt from an issuer that it trusts, at metadata['signed-receipts/v1']."
             return Refuse(refusals.REQUIRED, message, {"reason": Reason.NO_RECEIPT})
         return None
@@ -95,16 +95,19 @@ class Admission:
         except Malformed as error:
             return Verdict(Reason.MALFORMED, str(error))
         verdict: Verdict = yield Verify(event.receipt, call.size)
+        if event.kind == MESSAGE:
+            return binding.partial(verdict, "this is a message, not the whole task")
+        supplement = None if event.reply_receipt is None else (yield Verify(event.reply_receipt, call.size))
         if event.kind == STATUS and can_fetch and verdict:
             view = TaskView(self._limits.artifacts_per_task)
             try:
                 yield Compute(call.size, view.apply, (event,))
                 if view.outcome:
                     yield from complete(view)
-                    return binding.bind(verdict, view.outcome)
+                    return binding.bind(verdict, view, supplement)
             except (PartialView, Malformed) as error:
                 return binding.partial(verdict, str(error))
-        bound: Verdict = yield Compute(call.size, binding.bind_event, (verdict, event, self._limits))
+        bound: Verdict = yield Compute(call.size, binding.bind_event, (verdict, event, self._limits, supplement))
         return bound
 
 

@@ -3,9 +3,10 @@
 from dataclasses import dataclass, field
 
 from ..base.errors import ConfigError
-from ..format.claims import Claim, merge
+from ..format.claims import REQUEST, RULES, Claim, claim, merge
 from ..ledger.protocol import Citation, TaskKey
 from ..verify.verdict import Verdict
+from ..wire.digests import TaskView
 
 
 @dataclass(slots=True)
@@ -17,6 +18,20 @@ class TaskClaims:
 
     def add(self, claims: list[Claim]) -> None:
         self.gathered = merge(self.gathered, claims, self.cap)
+
+
+def view_claims(view: TaskView, gathered: list[Claim], *, as_progress: bool = False) -> list[Claim]:
+    """All the claims of the receipt for what a view shows."""
+    listed = [each["evidence_sha256"] for each in gathered if each["type"] == REQUEST]
+    further = view.further_digests(listed, of_outcome=not as_progress)
+    return [view.statement(as_progress=as_progress), *gathered, *rules_claims(further)]
+
+
+def rules_claims(further: dict[str, str]) -> list[Claim]:
+    claims: list[Claim] = [{"type": RULES, "detail": "2"}]
+    for kind, evidence in further.items():
+        claims.append(claim(kind, "as shown", evidence))
+    return claims
 
 
 def upstream_claim(verdict: Verdict) -> Claim:

@@ -1,8 +1,9 @@
-"""One call as its caller sees it. Only three kinds of reply pass, and whatever is none of them is refused:
+"""One call as its caller sees it. Only these kinds of reply pass, and whatever is none of them is refused:
 
-1. An error, if the reply has shown no content before it.
-2. An unfinished task, which a caller who asked to wait could not take for the outcome.
-3. A finished task that an accepted receipt covers.
+1. What an accepted receipt covers: a finished task, a message, a pause or a running task.
+2. An error, or a running task, that has shown no content.
+3. Unless the client is strict: a running task that a caller who asked to wait could not take for the outcome, and a
+   pause or an allowed message from an agent that has never shown that it signs them.
 """
 
 import re
@@ -19,7 +20,7 @@ from ..verify.verdict import RefusalCode, Verdict
 from ..wire.calls import LIST
 from ..wire.dialects import PAUSED
 from ..wire.digests import TaskView, join_runs
-from ..wire.events import ARTIFACT, ERROR, MESSAGE, STATUS, Event
+from ..wire.events import ARTIFACT, ERROR, MESSAGE, STATUS, TASK, Event
 from ..wire.own_calls import OwnCall
 from .conversations import Conversations, Key
 from .needs import Compute, Deliver, Steps, Verify, VerifyCard
@@ -37,38 +38,36 @@ class ClientCall:
     def __init__(
         self, own: OwnCall, url: URL, expected: Expectations, conversations: Conversations, limits: Limits
     ) -> None:
-        self.call, self._digest, self._blocks = own
+        self.call, self._asked, self._blocks = own
+        self.holds_back = expected.hold_stream  # the caller's code must not see the stream's latest events yet
         self._url = url
         self._expected = expected
         self._conversations = conversations
         self._limits = limits
-        self._view = TaskView(limits.artifacts_per_task, self.call.task_id)
-        self._receipts: list[Any] = []  # in the stream's last events
-        self._size = 0  # of the largest of those
+        self._view = TaskView(limits.artifacts_per_task, self.call.task_id, begins=self.call.begins)
+        self._last: list[Event] = []  # the event that ended the stream, and any closing task
+        self._size = 0  # of the largest event
+        self._events = 0
         self._has_shown = False  # any content, in the stream
+        self._untold: Verdict | None = None
         self._remembered_state: str | None = None
-        known = conversations.get(self._key(self.call.task_id))
+        known = conversations.get(key := self._key(self.call.task_id))
         self.follows_a_message = bool(known.taken or known.in_doubt)
         # What the turns before this one delivered; None if we missed any of it.
-        self._earlier = known.delivered if self.call.task_id else {}
-        if self._digest and self.call.task_id:  # now, since the reply may never come
-            conversations.sending(self._key(self.call.task_id), self._digest)
+        self._earlier = conversations.delivered(key) if self.call.task_id else {}
+        if self._asked and self.call.task_id:  # now, since the reply may never come
+            conversations.sending(key, self._asked)
 
     @property
     def has_ended(self) -> bool:
         return self._view.ended
-
-    @property
-    def awaits_verdict(self) -> bool:
-        """From here on, the caller's code must see nothing of the stream until `receive_end` is through."""
-        return self._view.ended and self._view.closed_by != ERROR
 
     def receive_card(self, card: Any) -> Steps[None]:
         verdict: Verdict = yield VerifyCard(card, partial(self._expected.may_speak_for, self._url))
         yield Deliver(self._expected.judge_issuer(verdict, self._url, verdict.issuer) if verdict.issuer else verdict)
 
     def receive_whole(self, events: list[Event], size: int) -> Steps[None]:
-        whole = self.call.shows_whole_tasks(events)
+        whole, self._size = self.call.shows_whole_tasks(events), size
         for event in events:
             if event.kind in (STATUS, ARTIFACT):
                 raise Malformed("it is one event of a stream, where a task is due")
@@ -76,22 +75,46 @@ class ClientCall:
             yield Compute(size, self._fold, (view, event))
             if whole:
                 self._remember(view)
-                yield from self._conclude(view, event, [event.receipt] if view.outcome else [], size)
+            if whole and view.ended:
+                yield from self._conclude(view, [event])
+            elif view.is_pause and (whole or event.reply_receipt is not None):
+                yield from self._tell((yield from self._pause_verdict(view, event)))
             elif view.outcome and self.call.lists_artifacts:
                 yield from self._conclude_bare_entry(view)
             elif view.outcome and event.body.get("artifacts"):
                 yield Deliver(binding.no_receipt("a list that need not be whole shows artifacts"))
+            elif why := self._why_too_early(view, event):
+                yield Deliver(binding.no_receipt(why))
+            elif self._expected.strict and event.has_content:
+                yield Deliver((yield from self._reply_verdict(view, event, "the unfinished task", progress=True)))
 
     def receive_event(self, event: Event, size: int) -> Steps[None]:
-        yield Compute(size, self._fold, (self._view, event))
+        view, self._size, self._untold = self._view, max(self._size, size), None
+        yield Compute(size, self._fold, (view, event))
+        self._events += 1
         self._has_shown = self._has_shown or event.has_content
-        self._remember(self._view)
-        if self._view.outcome:
-            self._receipts.append(event.receipt)
-            self._size = max(self._size, size)
+        self._remember(view)
+        if view.ended:
+            self._last.append(event)
+        # The official SDK stops reading at a message, so it must not get one before the verdict.
+        self.holds_back |= self._expected.hold_stream or event.kind == MESSAGE or bool(view.outcome)
+        if view.is_pause:
+            verdict = yield from self._pause_verdict(view, event)
+            reopens = self._events == 1 and event.kind == TASK and self.call.sends and bool(self.call.task_id)
+            if reopens and verdict is not None and (verdict or verdict.receipt is None):
+                self._untold = verdict  # it shows the task as it waited, and is the answer only if nothing follows
+                self.holds_back |= not verdict
+            else:
+                yield from self._tell(verdict)
+                self.holds_back = reopens and self.holds_back
 
     def receive_end(self) -> Steps[None]:
-        yield from self._conclude(self._view, None, self._receipts, self._size)
+        if self._view.ended:
+            yield from self._conclude(self._view, self._last)
+        elif self._view.is_pause:
+            yield from self._tell(self._untold)
+        elif self._view.state not in PAUSED or self._demands_signatures():
+            yield Deliver(binding.no_receipt("the stream ended before the task did"))
 
     def _fold(self, view: TaskView, event: Event) -> None:
         view.apply(event)
@@ -103,37 +126,51 @@ class ClientCall:
         """After each event, since the reader may stop at any of them, and poll or answer."""
         paused = view.state in PAUSED
         is_news = paused or view.state != self._remembered_state
-        if view.ended or not is_news or not (self._digest or (paused and self.call.task_id)):
+        if view.ended or not is_news or not (self._asked or (paused and self.call.task_id)):
             return
         # A subscription that does not open with the task may have missed anything.
-        earlier = {} if view.whole else self._earlier if self._digest else None
+        earlier = {} if view.whole else self._earlier if self._asked else None
         delivered = join_runs(earlier, view.runs) if paused and earlier is not None else None
-        self._conversations.saw(self._key(view.task_id), view.state, self._digest, delivered)
+        self._conversations.saw(self._key(view.task_id), view.state, self._asked, delivered)
         self._remembered_state = view.state
 
-    def _conclude(self, view: TaskView, whole: Event | None, receipts: list[Any], size: int) -> Steps[None]:
-        """`whole` is the reply's one event, and None for a stream."""
-        if view.outcome:
-            verdict = yield from self._verdict(view, receipts, size)
-            yield Deliver(verdict, cite=True)
-        elif why := self._why_refused(view, whole):
-            yield Deliver(binding.no_receipt(why))
+    def _demands_signatures(self) -> bool:
+        return self._expected.demands_signatures(self._url, self.call.base)
 
-    def _why_refused(self, view: TaskView, whole: Event | None) -> str | None:
-        if view.closed_by == MESSAGE:
-            allowed = self._expected.allow_messages and self.call.sends
-            return None if allowed else "the reply is only a message, which carries no receipt"
-        if view.closed_by == ERROR:
-            return "the stream ended with an error, after content that no receipt covers" if self._has_shown else None
-        if view.state in PAUSED:
-            return None
-        if self.call.streams or whole is None:
+    def _tell(self, verdict: Verdict | None) -> Steps[None]:
+        """Unless they are strict, programs take a verdict to mean that the task has ended."""
+        if verdict is not None and (self._expected.strict or not verdict):
+            yield Deliver(verdict)
+
+    def _why_too_early(self, view: TaskView, event: Event) -> str | None:
+        if self.call.streams:
             return "the stream ended before the task did"
-        if not whole.has_content:
-            return None  # a running task with no content is allowed: the caller uses its id to poll
-        if self._blocks:
+        if self._blocks and event.has_content:
             return "the call asked to wait, but the reply has content from a task that is still running"
-        return "the task has content, but no known state" if view.state == "unknown" else None
+        return "the task has content, but no known state" if event.has_content and view.state == "unknown" else None
+
+    def _conclude(self, view: TaskView, last: list[Event]) -> Steps[None]:
+        if view.closed_by == ERROR:
+            if self._has_shown:
+                yield Deliver(
+                    binding.no_receipt("the stream ended with an error, after content that no receipt covers")
+                )
+        elif view.closed_by == MESSAGE:
+            allowed = self._expected.allow_messages and not self._demands_signatures()
+            if not self.call.sends:
+                yield Deliver(binding.no_receipt("the reply is only a message, where a task is due"))
+            elif last[0].reply_receipt is not None or not allowed:
+                yield Deliver((yield from self._reply_verdict(view, last[0], "the message")), cite=True)
+        else:
+            key = self._key(view.task_id)
+            if self._asked and self.call.task_id:
+                self._conversations.saw(key, view.state, self._asked, None)
+            verdict = yield from self._task_verdict(view, last[0], last[0].receipt)
+            if verdict and view.closing:
+                verdict = yield from self._closing_verdict(view, view.closing, last[1], verdict)
+            if self._asked and not verdict:  # the caller may read the task again, and must not fare better for it
+                self._conversations.saw(key, view.state, self._asked, None)
+            yield Deliver(verdict, cite=True)
 
     def _conclude_bare_entry(self, view: TaskView) -> Steps[None]:
         """A list without any artifact is never signed. If we asked for them, the task's own receipt must fit it."""
@@ -142,55 +179,70 @@ class ClientCall:
         except PartialView as error:
             yield Deliver(binding.no_receipt(f"a listed task has no receipt, and {error}"), cite=True)
         else:
-            yield from self._conclude(view, task, [task.receipt], self._limits.receipt_bytes)
+            yield from self._conclude(view, [task])
 
-    def _verdict(self, view: TaskView, receipts: list[Any], size: int) -> Steps[Verdict]:
-        key, receipt = self._key(view.task_id), receipts[0]
-        verdict: Verdict = binding.no_receipt() if receipt is None else (yield Verify(receipt, size))
-        if self._digest and self.call.task_id:
-            self._conversations.saw(key, view.state, self._digest, None)
-        if verdict.receipt is not None:
-            signer = verdict.receipt["signature"]["kid"].partition("#")[0]
-            verdict = yield from self._bind(self._expected.judge_issuer(verdict, self._url, signer), view)
-            if any(each not in (None, receipt) for each in receipts):
-                verdict = verdict.refused(RefusalCode.OUTCOME_MISMATCH, "the closing task has another receipt")
-        if self._digest and not verdict:  # the caller may read the task again, and must not fare better for it
-            self._conversations.saw(key, view.state, self._digest, None)
-        return verdict
+    def _pause_verdict(self, view: TaskView, event: Event) -> Steps[Verdict | None]:
+        if event.reply_receipt is None and not self._demands_signatures():
+            return None
+        return (yield from self._reply_verdict(view, event, "the pause"))
 
-    def _bind(self, verdict: Verdict, view: TaskView) -> Steps[Verdict]:
-        known, listed = self._conversations.get(self._key(view.task_id)), binding.request_digests(verdict)
-        sent = {*known.taken, *filter(None, [self._digest])}
-        if known.was_misheard(listed, sent, view.state):
-            why = "a message of yours got no answer, and the agent seems to have received another in its place"
-            verdict = verdict.refused(RefusalCode.REQUEST_MISMATCH, why)
-        elif not set(known.in_doubt).issubset(listed):
-            verdict = verdict.leaving_open("a message of yours that got no answer, and that the receipt does not list")
-        if sent and not sent.union(known.in_doubt).issuperset(listed):
-            verdict = verdict.leaving_open("the task's other messages, which this client did not send")
+    def _reply_verdict(self, view: TaskView, event: Event, what: str, *, progress: bool = False) -> Steps[Verdict]:
+        verdict = yield from self._verify(event.reply_receipt, what)
+        if verdict.receipt is None:
+            return verdict
+        return self._judge_requests(binding.bind(verdict, view, progress=progress), view, latest_only=True)
 
+    def _task_verdict(self, view: TaskView, event: Event, receipt: Any) -> Steps[Verdict]:
+        verdict = yield from self._verify(receipt, "the task")
+        if verdict.receipt is None:
+            return verdict
         # A task that our message began has no earlier artifacts. Fetching it would only paper over dropped events.
         if not view.whole and self.call.task_id:
             # If the receipt says that nobody else took a turn, we must have been sent every part.
-            earlier = self._earlier if self.call.sends and set(listed) == sent else None
+            sent = {each.digest for each in self._conversations.get(self._key(view.task_id)).taken}
+            alone = self.call.sends and set(binding.request_digests(verdict.receipt)) == sent
             try:
-                yield from complete(view, earlier)
+                yield from complete(view, earlier := self._earlier if alone else None)
             except PartialView as error:
                 return binding.partial(verdict, str(error))
             except Malformed as error:
                 return verdict.refused(RefusalCode.OUTCOME_MISMATCH, str(error))
             if earlier is None:
                 verdict = verdict.leaving_open("that the stream left out no artifact, nor the start of one")
-        elif not view.has_every_start:
-            return binding.partial(verdict, "the stream lacks the start of an artifact")
-        if view.reordered:
-            verdict = verdict.refused(RefusalCode.OUTCOME_MISMATCH, "the artifacts came in another order than signed")
-        if view.restated not in (None, view.outcome):
-            verdict = verdict.refused(RefusalCode.OUTCOME_MISMATCH, "the closing task differs from the stream")
-        if view.replaced:
-            verdict = verdict.leaving_open("chunks that a later one replaced")
-        assert view.outcome
-        return binding.bind(verdict, view.outcome, sent)
+        supplement = None if event.reply_receipt is None else (yield Verify(event.reply_receipt, self._size))
+        verdict = binding.bind(verdict, view, supplement, asked=self._asked.digest if self._asked else None)
+        assert verdict.receipt
+        if self._expected.strict and view.is_empty and view.said and not binding.binds_every_answer(verdict.receipt):
+            return binding.partial(verdict, "the answer is only in messages, which this agent's receipts do not bind")
+        return self._judge_requests(verdict, view, latest_only=False)
+
+    def _closing_verdict(self, view: TaskView, closing: TaskView, event: Event, first: Verdict) -> Steps[Verdict]:
+        if not view.is_kept_by(closing):
+            return first.refused(RefusalCode.OUTCOME_MISMATCH, "the closing task takes back what the stream said")
+        verdict = yield from self._task_verdict(closing, event, event.receipt or first.receipt)
+        for each in first.not_checked:
+            verdict = verdict.leaving_open(each)
+        return verdict
+
+    def _verify(self, receipt: Any, what: str) -> Steps[Verdict]:
+        if receipt is None:
+            return binding.no_receipt(f"{what} carries no receipt")
+        verdict: Verdict = yield Verify(receipt, self._size)
+        if verdict.receipt is None:
+            return verdict
+        signer = verdict.receipt["signature"]["kid"].partition("#")[0]
+        verdict = self._expected.judge_issuer(verdict, self._url, signer)
+        if verdict and verdict.receipt and binding.binds_every_answer(verdict.receipt):
+            self._expected.saw_signing(self._url, self.call.base, signer)
+        return verdict
+
+    def _judge_requests(self, verdict: Verdict, view: TaskView, *, latest_only: bool) -> Verdict:
+        known = self._conversations.get(key := self._key(view.task_id))
+        due = [*known.taken, *filter(None, [self._asked])]
+        verdict = known.judge(verdict, due[-1:] if latest_only else due, view.state, strict=self._expected.strict)
+        if verdict and verdict.receipt:
+            self._conversations.accepted(key, binding.request_digests(verdict.receipt))
+        return verdict
 
     def _key(self, task_id: str) -> Key:
         return str(self._url.origin()), self.call.tenant, task_id

@@ -1,54 +1,75 @@
-"""What a client remembers of its unfinished tasks, to hold their receipts to it later."""
+"""What a client remembers of the messages that it sent, to hold later receipts to them."""
 
-from collections.abc import Set
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from urllib.parse import urlsplit
 
 from ..base.limits import Limits
 from ..base.lru import Lru
-from ..wire.digests import Run
+from ..format.claims import REQUEST, claims_of
+from ..format.receipt import CARD_PATH, Receipt
+from ..verify import binding
+from ..verify.verdict import RefusalCode, Verdict
+from ..wire.asked import Asked
+from ..wire.hashing import Run
 
 Key = tuple[str, str, str]  # origin, tenant, task id
 Delivered = dict[str, list[Run]]
 
-_ENTRY_BYTES = 200
+_ENTRY_BYTES = 400
 
 
 @dataclass(slots=True)
 class Conversation:
-    """Messages stand here as their digests."""
-
-    taken: list[str] = field(default_factory=list)  # our messages that were answered with the task
-    in_doubt: list[str] = field(default_factory=list)  # those that were sent, but met an error or silence
+    taken: list[Asked] = field(default_factory=list)  # our messages that were answered with the task
+    in_doubt: list[Asked] = field(default_factory=list)  # those that were sent, but met an error or silence
+    explained: list[str] = field(default_factory=list)  # the requests in the last receipt that we accepted
     awaits_answer: bool = False  # the agent asked for input, and no reply has shown that it got any
-    delivered: Delivered | None = None  # every part so far, if we saw each turn up to the present pause
 
-    def was_misheard(self, listed: list[str], ours: Set[str], state: str) -> bool:
-        """Whether a message in doubt, which a receipt does not list, may have reached the agent with other words.
-
-        An error proves nothing, since anyone on the way can make one. So the receipt must show that nothing came in
-        the message's stead: no stranger's message after the first, and no question answered by nobody that we know.
-        """
-        if set(self.in_doubt).issubset(listed):
-            return False
-        unexplained = self.awaits_answer and state == "completed" and set(self.in_doubt).isdisjoint(listed)
-        return unexplained or not {*ours, *self.in_doubt}.issuperset(listed[1:])
+    def judge(self, verdict: Verdict, due: list[Asked], state: str, *, strict: bool) -> Verdict:
+        """The receipt must list the messages that are `due`, and each message of ours as we sent it."""
+        receipt = verdict.receipt
+        assert receipt
+        listed, ours = binding.request_digests(receipt), [*self.taken, *self.in_doubt, *due]
+        if due:
+            verdict = replace(verdict, not_checked=tuple(filter(binding.ANY_REQUEST.__ne__, verdict.not_checked)))
+        if any(each.digest not in listed for each in due):
+            return _mismatch(verdict, "the receipt does not answer the message that was sent")
+        for asked in dict.fromkeys(each for each in ours if each.digest in listed):
+            verdict = _judge_address(verdict, receipt, asked, strict=strict)
+        known, doubted = {each.digest for each in ours}, {each.digest for each in self.in_doubt}
+        if not doubted.issubset(listed):
+            # An error proves nothing, since anyone on the way can make one. So the receipt must show that nothing came
+            # in the message's stead: no new stranger's message, and no question answered by nobody that we know.
+            unexplained = self.awaits_answer and state == "completed" and doubted.isdisjoint(listed)
+            if unexplained or not known.union(self.explained).issuperset(listed[1:]):
+                return _mismatch(verdict, "a message of yours got no answer, and the agent seems to have got another")
+            verdict = verdict.leaving_open("a message of yours that got no answer, and that the receipt does not list")
+        if due and not known.issuperset(listed):
+            verdict = verdict.leaving_open("the task's other messages, which this client did not send")
+        return verdict
 
 
 class Conversations:
     def __init__(self, limits: Limits) -> None:
         self._cap = limits.claims_per_type - 1  # past it, a receipt keeps only the newest
-        self._known: Lru[Key, Conversation] = Lru(limits.remembered_tasks, limits.remembered_bytes)
+        # Apart, so that what an agent delivers cannot push out what we sent.
+        self._known: Lru[Key, Conversation] = Lru(limits.remembered_tasks, limits.remembered_bytes / 2)
+        self._delivered: Lru[Key, Delivered] = Lru(limits.remembered_tasks, limits.remembered_bytes / 2)
 
     def get(self, key: Key) -> Conversation:
         return self._known.get(key) or Conversation()
 
-    def sending(self, key: Key, digest: str) -> None:
+    def delivered(self, key: Key) -> Delivered | None:
+        """Every part so far, if we saw each turn up to the present pause."""
+        return self._delivered.get(key)
+
+    def sending(self, key: Key, asked: Asked) -> None:
         known = self.get(key)
-        if digest not in known.taken and digest not in known.in_doubt:
-            known.in_doubt = [*known.in_doubt[: self._cap], digest]
+        if asked not in known.taken and asked not in known.in_doubt:
+            known.in_doubt = [*known.in_doubt[: self._cap], asked]
         self._put(key, known)
 
-    def saw(self, key: Key, state: str, answering: str | None, delivered: Delivered | None) -> None:
+    def saw(self, key: Key, state: str, answering: Asked | None, delivered: Delivered | None) -> None:
         """`answering` is our message to which the task was the reply, if it was one."""
         known = self.get(key)
         if answering in known.in_doubt:
@@ -56,9 +77,38 @@ class Conversations:
         if answering and answering not in known.taken and len(known.taken) < self._cap:
             known.taken.append(answering)
         known.awaits_answer = state == "input-required" or (known.awaits_answer and not answering)
-        known.delivered = delivered
         self._put(key, known)
+        self._delivered.pop(key)
+        if delivered is not None:
+            self._delivered.put(
+                key, delivered, sum(len(name) + _ENTRY_BYTES * len(runs) for name, runs in delivered.items())
+            )
+
+    def accepted(self, key: Key, listed: list[str]) -> None:
+        if len(listed) > 1:
+            self._put(key, replace(self.get(key), explained=listed))
 
     def _put(self, key: Key, known: Conversation) -> None:
-        size = sum(len(name) + _ENTRY_BYTES * len(runs) for name, runs in (known.delivered or {}).items())
-        self._known.put(key, known, size + _ENTRY_BYTES * (len(known.taken) + len(known.in_doubt)))
+        self._known.put(key, known, _ENTRY_BYTES * (len(known.taken) + len(known.in_doubt) + len(known.explained)))
+
+
+def _judge_address(verdict: Verdict, receipt: Receipt, asked: Asked, *, strict: bool) -> Verdict:
+    claims = [each for each in claims_of(receipt, REQUEST) if each.get("evidence_sha256") == asked.digest]
+    bases = {str(each.get("address_sha256", "")): each.get("base", "") for each in claims}
+    if asked.address in bases:
+        return verdict
+    if list(bases) == [""]:
+        return verdict.leaving_open("the tenant, the ids and the exact large integers of your message")
+    if asked.tenantless not in bases:
+        return _mismatch(verdict, "the agent got your message with another tenant, context, task, reference or integer")
+    # The agent saw no tenant in the path. That is right if the prefix dialled is where it says that it lives.
+    base, home = bases[asked.tenantless], urlsplit(receipt["subject_card"]).path.removesuffix(CARD_PATH)
+    if asked.prefix in (base, f"{home}{base}"):
+        return verdict
+    if not strict:
+        return verdict.leaving_open("whether the path dialled named a tenant: the agent saw none")
+    return _mismatch(verdict, "the agent saw no tenant in the path. If a gateway drops a prefix, set its public URL")
+
+
+def _mismatch(verdict: Verdict, why: str) -> Verdict:
+    return verdict.refused(RefusalCode.REQUEST_MISMATCH, why)

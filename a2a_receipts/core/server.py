@@ -5,28 +5,30 @@ import logging
 from ..base import telemetry
 from ..base.errors import Malformed, cause_of
 from ..base.limits import Limits
-from ..format.claims import REQUEST, claim
 from ..ledger.protocol import Note, TaskKey
 from ..verify.verdict import Verdict
-from ..wire.calls import LIST, Call
-from ..wire.digests import TaskView, request_digest
-from ..wire.events import Event
+from ..wire.asked import read_asked
+from ..wire.calls import LIST, OUTDATED, Call
+from ..wire.digests import TaskView
+from ..wire.events import MESSAGE, Event
 from ..wire.refusals import Refuse
 from ..wire.requests import Unreadable
+from ..wire.splice import Change
 from .admission import Admission
 from .claims import TaskClaims, upstream_claim
-from .issuing import Issuer
+from .issuing import Answer, Issuer
 from .needs import Compute, InTime, Steps
 from .tasks import PartialView, complete
 from .unanswered import Sent
 
-# An event whose slot must change, and its receipt. None empties the slot.
-Change = tuple[Event, bytes | None]
+
+class Unsupported(Malformed):
+    """The call is in a version of A2A that we do not read."""
 
 
 def report_unsigned(task_id: str, error: Exception) -> None:
-    known = {Malformed: "unreadable", PartialView: "partial_view", TimeoutError: "timeout"}
-    telemetry.count("unsigned_outcomes", cause=known.get(type(error), "failure"))
+    known = {Unsupported: "unsupported", Malformed: "unreadable", PartialView: "partial_view", TimeoutError: "timeout"}
+    telemetry.count("unsigned_outcomes", cause=next((known[k] for k in known if isinstance(error, k)), "failure"))
     level = logging.WARNING if isinstance(error, Malformed | PartialView) else logging.ERROR
     telemetry.event(level, "outcome_unsigned", task_id=task_id[:200], cause=cause_of(error))
 
@@ -37,7 +39,16 @@ class ServerCall:
     Without an issuer, or for a call that yields no tasks, nothing is signed and `receive` must not be called.
     """
 
-    def __init__(self, call: Call, issuer: Issuer | None, limits: Limits, *, can_fetch: bool) -> None:
+    def __init__(
+        self,
+        call: Call,
+        issuer: Issuer | None,
+        limits: Limits,
+        *,
+        can_fetch: bool,
+        signs_pauses: bool = True,
+        signs_progress: bool = False,
+    ) -> None:
         self.call = call
         self.signs = issuer is not None and call.yields_tasks
         self.verdicts: tuple[Verdict, ...] = ()  # on the receipts that came with the request
@@ -46,20 +57,21 @@ class ServerCall:
         self._issuer = issuer
         self._limits = limits
         self._can_fetch = can_fetch
-        self._view = TaskView(limits.artifacts_per_task, call.task_id)
+        self._view = TaskView(limits.artifacts_per_task, call.task_id, begins=call.begins)
+        self._signs_pauses = signs_pauses
+        self._signs_progress = signs_progress and not call.streams
         self._sent: Sent | None = None
-        self._receipt: bytes | None = None
         self._gave_up = False
 
     def admit(self, admission: Admission) -> Steps[Refuse | None]:
-        call, digest = self.call, None
+        call, asked = self.call, None
         if call.receipts:
             self.verdicts = yield from admission.verdicts(call, self._can_fetch)
         if refusal := admission.refusal(call, self.verdicts):
             return refusal
         if self.signs and call.sends:
             try:
-                digest = yield Compute(call.size, request_digest, (call.message, call.dialect))
+                asked = yield Compute(call.size, read_asked, (call,))
             except Malformed as error:
                 fault = Malformed(f"in its message, {error}")
                 if refusal := admission.unreadable(Unreadable(str(fault), call, suspect=False)):
@@ -68,10 +80,12 @@ class ServerCall:
         # Last, so that a request refused for another cause uses up nothing.
         if self.verdicts and (refusal := (yield from admission.consume(call, self.verdicts))):
             return refusal
-        if digest and self._issuer:
+        if self._issuer and call.operation == OUTDATED:
+            report_unsigned("", Unsupported("the agent was called in A2A 0.1, which cannot be signed; use 0.3 or 1.0"))
+        if asked and self._issuer:
             # These count only once the agent answers with a task.
-            self.claims.add([claim(REQUEST, "message", digest), *map(upstream_claim, filter(None, self.verdicts))])
-            self._sent = Sent(call, digest, self.claims)
+            self.claims.add([asked.claim(), *map(upstream_claim, filter(None, self.verdicts))])
+            self._sent = Sent(call, asked.digest, self.claims)
             self._issuer.unanswered.add(self._sent)
             call.params = call.message = {}  # a stream may last for days
         return None
@@ -81,18 +95,19 @@ class ServerCall:
         changes: list[Change] = []
         listed, whole = self.call.operation == LIST, self.call.shows_whole_tasks(events)
         for event in events:
-            view, receipt = TaskView(self._limits.artifacts_per_task) if listed else self._view, None
+            view = TaskView(self._limits.artifacts_per_task) if listed else self._view
+            receipt = reply = None
             try:
-                if whole and not self._gave_up:
+                if not self._gave_up and (whole or self._signs_progress):
                     yield Compute(size, view.apply, (event,))
-                    receipt = yield from self._receipt_for(event, view)
+                    receipt, reply = yield from self._receipts_for(event, view, whole)
             except Malformed as error:
                 if listed:
                     report_unsigned(view.task_id, error)
                 else:
                     self.give_up(error)
-            if receipt or event.is_occupied:
-                changes.append((event, receipt))
+            if receipt or reply or event.is_occupied:
+                changes.append(Change(event, receipt, reply))
         return changes
 
     def give_up(self, error: Malformed) -> None:
@@ -105,38 +120,46 @@ class ServerCall:
         if self._sent and self._issuer:
             self._issuer.unanswered.remove(self._sent)
 
-    def _receipt_for(self, event: Event, view: TaskView) -> Steps[bytes | None]:
-        if view.restated and view.restated != view.outcome and self._receipt:
-            raise Malformed("the closing task differs from the stream before it")
-        if view.restated or view.closed_by:
-            return self._receipt
+    def _receipts_for(self, event: Event, view: TaskView, whole: bool) -> Steps[tuple[bytes | None, bytes | None]]:
+        if view.closing and not view.is_kept_by(view.closing):
+            raise Malformed("the closing task takes back what the stream said")
+        view = view.closing or view
         # A new task that is finished already needs no note: its claims go straight into the receipt.
-        if self.call.task_id or not view.outcome:
+        if not view.closed_by and (self.call.task_id or not view.outcome):
             yield from self._note_claims(view)
-        if view.outcome:
+        is_outcome = whole and view.outcome is not None
+        if is_outcome or self._gets_reply_receipt(event, view):
             try:
                 with telemetry.span("sign", task_id=view.task_id):
-                    receipt: bytes = yield InTime(self._sign(event, view))
-                self._receipt = receipt
-                return receipt
+                    signed: tuple[bytes | None, bytes | None] = yield InTime(self._sign(event, view, is_outcome))
+                    return signed
             except Exception as error:
                 report_unsigned(view.task_id, error)
-                yield from self._note_claims(view)  # so that the next read of the task can still name the request
-        return None
+                if is_outcome:  # so that the next read of the task can still name the request
+                    yield from self._note_claims(view)
+        return None, None
 
-    def _sign(self, event: Event, view: TaskView) -> Steps[bytes]:
+    def _gets_reply_receipt(self, event: Event, view: TaskView) -> bool:
+        if view.closed_by:
+            return view.closed_by == MESSAGE and self.call.sends and bool(event.body)
+        if view.is_pause:
+            return self._signs_pauses
+        return self._signs_progress and event.has_content
+
+    def _sign(self, event: Event, view: TaskView, is_outcome: bool) -> Steps[tuple[bytes | None, bytes | None]]:
         call = self.call
-        if not view.whole and self._can_fetch:
-            self.fetched = yield from complete(view)
-        # If this very message started the task, nothing came before it.
-        elif not view.whole and not (call.sends and not call.task_id and view.has_every_start):
-            raise PartialView("the task did not come whole, and there is no get_task hook to fetch it")
-        assert self._issuer and view.outcome
+        if is_outcome and not (view.whole or call.begins):
+            if self._can_fetch:
+                self.fetched = yield from complete(view)
+            else:
+                raise PartialView("the task did not come whole, and there is no get_task hook to fetch it")
+        assert self._issuer
         claims = [] if call.operation == LIST else self.claims.gathered
-        shown, new = self.fetched or event, call.sends and self.claims.task is None
-        occupant = shown.receipt if event.receipt is None else event.receipt
-        task = self._key(view)
-        return (yield from self._issuer.receipt_for(task, view.outcome, claims, shown, occupant, likely_new=new))
+        is_new = call.sends and self.claims.task is None and not view.closed_by
+        answer = Answer(self._key(view), view, event, self.fetched, claims, call.sends, is_new)
+        if is_outcome:
+            return (yield from self._issuer.for_outcome(answer))
+        return None, (yield from self._issuer.for_reply(answer))
 
     def _note_claims(self, view: TaskView) -> Steps[None]:
         if self._sent and self.claims.task is None:

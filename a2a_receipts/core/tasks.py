@@ -4,8 +4,9 @@ import math
 from collections.abc import Mapping
 
 from ..base.errors import ReceiptsError, cause_of
-from ..wire.digests import Run, TaskView
+from ..wire.digests import TaskView
 from ..wire.events import Event
+from ..wire.hashing import Run
 from .needs import Compute, Fetch, Steps
 
 

@@ -10,9 +10,9 @@ from contextlib import suppress
 
 from ..base.errors import Malformed
 from ..ledger.protocol import TaskKey
+from ..wire.asked import request_digest
 from ..wire.calls import Call
 from ..wire.dialects import member, objects
-from ..wire.digests import request_digest
 from ..wire.events import Event
 from .claims import TaskClaims
 from .needs import Compute, Steps, Wait

@@ -14,6 +14,16 @@ REQUEST = "a2a.request"
 UPSTREAM = "a2a.upstream"
 SUPERSEDES = "a2a.supersedes"
 SEAL = "a2a.seal"
+RULES = "a2a.rules"
+MESSAGES = "a2a.messages"
+DETAILS = "a2a.details"
+MESSAGE_REPLY = "a2a.message"
+PAUSE = "a2a.pause"
+PROGRESS = "a2a.progress"
+SUPPLEMENTS = "a2a.supplements"
+# A receipt for a reply has exactly one of these, which tells the kind of reply.
+STATEMENTS = {OUTCOME: "task", MESSAGE_REPLY: "message", PAUSE: "pause", PROGRESS: "progress"}
+ABOUT_THE_REPLY = (OUTCOME, RULES, MESSAGES, DETAILS)
 RESERVED = ("a2a.", "ledger.")
 
 

@@ -4,7 +4,7 @@ import json
 import math
 import re
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import orjson
 
@@ -46,6 +46,24 @@ def loads(data: bytes | str) -> Any:
     if len(text) > Limits.inline_bytes or text.count("{") + text.count("[") > Limits.depth:
         _check_depth(value)
     return value
+
+
+def loads_traffic(data: bytes) -> tuple[Any, bytes]:
+    """As `loads`, but a member that is repeated with the very same value has one meaning. Also gives the JSON
+    without such repeats, which is `data` itself if there are none.
+    """
+    try:
+        return loads(data), data
+    except _Duplicate:
+        pass
+    try:
+        spelled = json.loads(decode(data), object_pairs_hook=_once, parse_int=_Spelled, parse_float=_Spelled)
+        once = _respelled(spelled).encode()
+    except Malformed:
+        raise
+    except (ValueError, RecursionError):
+        raise Malformed("the text has a duplicate member name, and is not JSON or too deep") from None
+    return loads(once), once
 
 
 def load_file(path: Path, limit: int = Limits.body_bytes) -> Any:
@@ -107,8 +125,31 @@ def _check_depth(value: Any) -> None:
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     members = dict(pairs)
     if len(members) != len(pairs):
-        raise Malformed("an object has a duplicate member name")
+        raise _Duplicate("an object has a duplicate member name")
     return members
+
+
+class _Duplicate(Malformed):
+    pass
+
+
+class _Spelled(NamedTuple):
+    number: str
+
+
+def _once(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    members = dict(pairs)
+    if len(members) != len(pairs) and any(members[name] != value for name, value in pairs):
+        raise Malformed("an object has a duplicate member name, with different values")
+    return members
+
+
+def _respelled(value: Any) -> str:
+    if type(value) is dict:
+        return f"{{{','.join([f'{json.dumps(name)}:{_respelled(each)}' for name, each in value.items()])}}}"
+    if type(value) is list:
+        return f"[{','.join(map(_respelled, value))}]"
+    return value.number if type(value) is _Spelled else json.dumps(value)
 
 
 def _finite(spelling: str) -> float:

@@ -19,6 +19,11 @@ SCHEMA = "a2a.signed-receipt/0.1"
 EXT_URI = "https://councilof.ai/a2a/extensions/signed-receipts/v1"
 SLOT = "signed-receipts/v1"
 PRIOR_SLOT = SLOT + "/prior"
+# Programs take a receipt in SLOT to mean that a task has ended, so every other kind has a place of its own.
+REPLY_SLOT = SLOT + "/reply"
+# A caller names this beside the extension to have running tasks signed too.
+PROGRESS_URI = "urn:a2a-receipts:progress"
+CARD_PATH = "/.well-known/agent-card.json"
 REGISTER = "A record of what its issuer claimed, and when. It certifies and endorses nothing."
 
 Receipt = dict[str, Any]

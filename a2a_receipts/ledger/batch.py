@@ -10,11 +10,11 @@ from ..format import jsontext
 from ..format.canonical import canonical
 from ..format.claims import UPSTREAM, Claim, merge
 from ..verify.verdict import Verdict
-from .database import Database
+from .database import Database, marks
 from .merkle import Frontier, leaf_hash
 from .protocol import Citation, Keep, Note, Recall, Recalled, Receive, TaskKey
 from .received import pin_cited, store_received
-from .schema import hashed
+from .schema import hashed, scope_of
 from .tree import read_frontier
 
 
@@ -32,7 +32,7 @@ def any_write(operations: list[Operation]) -> bool:
 
 class _Task:
     def __init__(self, key: TaskKey) -> None:
-        self.id_hash, self.scope = hashed(key.task_id), hashed(key.issuer, key.tenant)
+        self.id_hash, self.scope = hashed(key.task_id), scope_of(key.issuer, key.tenant, key.reply)
         self.key = self.id_hash + self.scope
         self.receipts: dict[str, bytes] = {}  # by outcome, oldest first
         self.claims: list[Claim] = []
@@ -65,10 +65,10 @@ class Batch:
 
     def _load(self) -> None:
         by_key = {task.key: task for task in self._tasks.values()}
-        issued = "SELECT position, task, scope, outcome, receipt FROM a2a_issued WHERE task IN"
-        for _, id_hash, scope, outcome, receipt in sorted(
-            self._database.where_in(issued, list({each.id_hash for each in by_key.values()}))
-        ):
+        ids, scopes = list({each.id_hash for each in by_key.values()}), list({each.scope for each in by_key.values()})
+        issued = f"SELECT position, task, scope, outcome, receipt FROM a2a_issued WHERE task IN ({marks(ids)})"
+        rows = self._database.execute(f"{issued} AND scope IN ({marks(scopes)})", ids + scopes) if ids else []
+        for _, id_hash, scope, outcome, receipt in sorted(rows):
             if task := by_key.get(id_hash + scope):
                 task.receipts[outcome.hex()] = receipt
         unfinished = "SELECT task_key, expires_at, claims FROM a2a_unfinished WHERE task_key IN"

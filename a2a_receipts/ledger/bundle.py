@@ -10,6 +10,7 @@ from .held import Held
 from .lineage import find_issued, not_found, walk
 from .proofs import consistency_proof, head_of, inclusion_proof
 from .reader import Filter, Issued, LedgerReader, Received, stored_object, stored_receipt
+from .schema import reply_key
 
 BUNDLE = "a2a-receipts/bundle"
 VERSION = 1
@@ -21,6 +22,8 @@ async def make_bundle(
     """`name` is a task's id, or the content_id of one of its receipts."""
     if not (found := find_issued(reader, name)):
         raise not_found(name)
+    if not (found := [row for row in found if not reply_key(stored_receipt(row))]):
+        raise ConfigError("a bundle is made for a finished task, and the ledger has only a pause or a message for this")
     task_id = stored_receipt(found[0])["task_id"]
     scopes = {row.scope for row in found}  # another tenant's task may have the same id
     if not (own := [row for row in reader.issued(Filter(task_id, issuer=identity.did)) if row.scope in scopes]):
@@ -30,7 +33,7 @@ async def make_bundle(
     head = reader.head()  # read last, so that it covers all of these while the log grows
     entries, upstream, documents = [], [], {}
     for row in rows:
-        if isinstance(row, Issued) and row.issuer == identity.did:
+        if isinstance(row, Issued) and row.issuer == identity.did and not reply_key(stored_receipt(row)):
             path = inclusion_proof(reader, row, head)["path"]
             entries.append({"receipt": stored_receipt(row), "position": row.position, "path": path})
         else:

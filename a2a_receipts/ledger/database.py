@@ -17,6 +17,10 @@ _WRITER_LOCK = int.from_bytes(b"a2a-rcpt")
 _MAX_PARAMETERS = 30_000
 
 
+def marks(values: Sequence[Any]) -> str:
+    return ",".join("?" * len(values))
+
+
 class Database:
     """Statements use ? for parameters. Any failure of the store is raised as LedgerUnavailable."""
 
@@ -35,14 +39,14 @@ class Database:
 
     def where_in(self, sql: str, values: Sequence[Any]) -> list[Any]:
         """Runs `sql`, which ends in IN, on the values."""
-        return self.execute(f"{sql} ({','.join('?' * len(values))})", values) if values else []
+        return self.execute(f"{sql} ({marks(values)})", values) if values else []
 
     def insert(self, table: str, rows: Sequence[Sequence[Any]], on_conflict: str = "") -> None:
         """Many rows in one statement: each statement costs a round trip, or a wait for the interpreter's lock."""
         step = _MAX_PARAMETERS // len(rows[0]) if rows else 1
         for start in range(0, len(rows), step):
             some = rows[start : start + step]
-            values = ",".join([f"({','.join('?' * len(some[0]))})"] * len(some))
+            values = ",".join([f"({marks(some[0])})"] * len(some))
             self.execute(f"INSERT INTO {table} VALUES {values} {on_conflict}", [each for row in some for each in row])
 
     @contextmanager

@@ -17,7 +17,7 @@ from ..verify.verifier import Verifier
 from .database import Database
 from .merkle import leaf_hash
 from .reader import Issued
-from .schema import hashed
+from .schema import hashed, reply_key, scope_of
 
 EDITED = "EDITED"
 FOREIGN_ISSUER = "FOREIGN_ISSUER"
@@ -101,7 +101,9 @@ async def examine(tenants: Collection[str] | None, verifier: Verifier, columns: 
     findings, other_tenant = _judge(verdict), False
     if (receipt := verdict.receipt) is not None:
         edited = _edited_columns(row, receipt)
-        if row.scope not in [hashed(receipt["issuer"], tenant) for tenant in ("", *(tenants or ()))]:
+        if row.scope not in [
+            scope_of(receipt["issuer"], tenant, reply_key(receipt)) for tenant in ("", *(tenants or ()))
+        ]:
             other_tenant = tenants is None and isinstance(row.scope, bytes) and len(row.scope) == 32
             edited += [] if other_tenant else ["scope"]
         if edited:
@@ -125,7 +127,7 @@ def _judge(verdict: Verdict) -> list[tuple[str, str]]:
 
 
 def _edited_columns(row: Issued, receipt: Receipt) -> list[str]:
-    outcomes = [each.get("evidence_sha256") for each in claims_of(receipt, OUTCOME)]
+    outcomes = [each.get("evidence_sha256") for each in claims_of(receipt, OUTCOME)] or [reply_key(receipt) or None]
     fits = {
         "stored_at": _close_in_time(row.stored_at, receipt["issued_at"]),
         "issuer": row.issuer == receipt["issuer"].encode(errors="replace"),

@@ -11,6 +11,7 @@ class TaskKey(NamedTuple):
     issuer: str
     tenant: str
     task_id: str
+    reply: str = ""  # for a reply receipt, the digest of its claims; each stands apart from the task's own receipts
 
 
 class Recalled(NamedTuple):

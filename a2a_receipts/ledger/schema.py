@@ -5,10 +5,13 @@ No column holds a caller's text as it came: ids are hashed for look-up, and ever
 
 import re
 import secrets
+from functools import lru_cache
 from hashlib import sha256
 
 from ..base.errors import ConfigError
-from ..format.canonical import canonical_of_strings
+from ..format.canonical import canonical, canonical_of_strings
+from ..format.claims import OUTCOME, RULES, claims_of
+from ..format.receipt import Receipt
 from .database import Database, Location, connect
 
 VERSION = 1
@@ -41,6 +44,17 @@ _INDEXES = (
 
 def hashed(*texts: str) -> bytes:
     return sha256(canonical_of_strings(list(texts))).digest()
+
+
+@lru_cache(64)
+def scope_of(issuer: str, tenant: str, reply: str = "") -> bytes:
+    return hashed(issuer, tenant, reply) if reply else hashed(issuer, tenant)
+
+
+def reply_key(receipt: Receipt) -> str:
+    """What a reply receipt is kept under. It is empty for the receipt of an outcome."""
+    is_reply = claims_of(receipt, RULES) and not claims_of(receipt, OUTCOME)
+    return sha256(canonical(receipt["claims"])).hexdigest() if is_reply else ""
 
 
 def open_database(location: Location, *, create: bool = False) -> tuple[Database, str]:

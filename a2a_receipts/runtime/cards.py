@@ -9,9 +9,7 @@ import json
 import logging
 import re
 from contextlib import suppress
-from functools import partial
 from hashlib import sha256
-from typing import Any
 from urllib.parse import urljoin, urlsplit
 
 from ..base import telemetry
@@ -58,7 +56,7 @@ class CardWriter:
         self._signed: Lru[bytes, dict[str, str]] = Lru(64, 8 * MIB)
 
     async def rewrite(self, body: bytes, *, in_result: bool, move: RewriteInterfaces | None) -> bytes:
-        reply = await by_size(len(body), self._limits, _load, body)
+        reply, _ = await by_size(len(body), self._limits, jsontext.loads_traffic, body)
         if in_result and type(reply) is dict and reply.get("result") is None:
             return body  # an error
         card = reply.get("result") if in_result and type(reply) is dict else reply
@@ -94,24 +92,6 @@ class CardWriter:
             signature = {"protected": protected, "signature": b64url(await key.sign(message))}
             self._signed.put(message, signature, len(message))
         return signature
-
-
-def _load(body: bytes) -> Any:
-    """As `jsontext.loads`, but a member may be repeated with the same value."""
-    try:
-        return jsontext.loads(body)
-    except Malformed as error:
-        if "duplicate member" not in str(error):
-            raise
-    return jsontext.loads(json.dumps(json.loads(jsontext.decode(body), object_pairs_hook=_without_repeats)))
-
-
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    members, text = dict(pairs), partial(json.dumps, sort_keys=True)  # Python takes 1 and true for equal
-    for name, value in pairs:
-        if value is not members[name] and text(value) != text(members[name]):
-            raise Malformed("the card has two members with one name and different values")
-    return members
 
 
 def _card_location(location: str, proxy: str) -> str:

@@ -12,6 +12,7 @@ from ..base.errors import ConfigError, Malformed
 from ..core.client import ClientCall
 from ..core.conversations import Conversations
 from ..core.needs import Deliver, Fetch, Need, Verify, VerifyCard
+from ..format.receipt import PROGRESS_URI
 from ..format.results import Reason
 from ..verify.cards import verify_card
 from ..verify.expectations import Expectations
@@ -64,6 +65,9 @@ class Client:
         if not (call.yields_tasks or (self._verify_cards and call.operation in (CARD, EXTENDED_CARD))):
             return None
         add_extension(headers, call.dialect.extension_header)
+        if self._expected.strict and call.yields_tasks and not call.streams:
+            add_extension(headers, call.dialect.extension_header, PROGRESS_URI)
+        call.raw_path = url.raw_path
         state = ClientCall(own, url, self._expected, self._conversations, self.limits)
         # The task that makes the call cites its receipt, wherever the reply comes to be read.
         meet = partial(self._meet, partial(ask_for_task, ask, call), current.get())

@@ -9,14 +9,15 @@ from multidict import CIMultiDict
 from ..base.errors import Malformed, cause_of
 from ..base.limits import Limits
 from ..core.needs import Steps
-from ..core.server import Change, ServerCall
+from ..core.server import ServerCall
 from ..format import jsontext
 from ..wire import media
 from ..wire.calls import Call, add_extension
 from ..wire.events import Event
 from ..wire.inflate import Inflater, inflate
+from ..wire.lines import LineFramer, framer_for
 from ..wire.replies import read_frame
-from ..wire.splice import set_receipts
+from ..wire.splice import Change, set_receipts
 from ..wire.sse import Frame, Framer
 from .context import TaskContext
 from .driver import by_size
@@ -193,7 +194,7 @@ class TaskExchange(Exchange):
             self._give_up(error)
             return await self._release([])
         self._held = None
-        self._framer: Framer | None = Framer(self._limits.event_bytes)
+        self._framer: Framer | LineFramer | None = framer_for(self._content_type, self._limits.event_bytes)
         # A keep-alive may be written by another asyncio task while an event waits for its signature.
         self._turn = asyncio.Lock()
         for name in (*STALE_HEADERS, "Content-Length"):
@@ -240,7 +241,8 @@ class TaskExchange(Exchange):
         return frame.raw
 
     async def _edit(self, body: bytes) -> bytes | None:
-        return await self._with_receipts(body, await by_size(len(body), self._limits, _read_events, self.call, body))
+        value, body = await by_size(len(body), self._limits, jsontext.loads_traffic, body)
+        return await self._with_receipts(body, self.call.read_reply(value))
 
     async def _with_receipts(self, data: bytes, events: list[Event]) -> bytes | None:
         changes = await self._run(self._state.receive(events, len(data)))
@@ -248,10 +250,6 @@ class TaskExchange(Exchange):
 
     def _give_up(self, error: Malformed) -> None:
         self._state.give_up(error)
-
-
-def _read_events(call: Call, body: bytes) -> list[Event]:
-    return call.read_reply(jsontext.loads(body))
 
 
 def _as_malformed(error: Exception) -> Malformed:

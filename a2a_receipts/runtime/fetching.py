@@ -3,6 +3,7 @@
 import asyncio
 import re
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from typing import Any
 
 from multidict import CIMultiDict, MultiMapping
@@ -25,6 +26,10 @@ _NOT_FOR_ASKING = re.compile("accept.*|content-.*|if-.*|expect|last-event-id|ran
 _DELAYS = (0.05, 0.2, 0.5)
 
 
+class NotFound(Malformed):
+    """Another replica of the agent may not know the task yet."""
+
+
 def asking_headers(caller: MultiMapping[str]) -> CIMultiDict[str]:
     headers = CIMultiDict([(name, value) for name, value in caller.items() if not _NOT_FOR_ASKING.fullmatch(name)])
     headers.update({"Accept": "*/*", "Accept-Encoding": "identity", "Content-Type": "application/json"})
@@ -32,9 +37,9 @@ def asking_headers(caller: MultiMapping[str]) -> CIMultiDict[str]:
 
 
 async def ask_for_task(ask: Ask, call: Call, task_id: str) -> Event:
-    reply = await asyncio.to_thread(jsontext.loads, await ask(*call.get_task_request(task_id)))
+    reply, _ = await asyncio.to_thread(jsontext.loads_traffic, await ask(*call.get_task_request(task_id)))
     if (task := read_event(reply, call.dialect, bare_task=True)).kind != TASK or not task.task_id:
-        raise Malformed("the agent answered with an error")
+        raise NotFound("the agent answered with an error")
     return task
 
 
@@ -45,7 +50,8 @@ async def through_hook(get_task: Callable[..., Awaitable[Any]], arguments: tuple
 async def fetch_finished(fetch: FetchTask, task_id: str, limits: Limits) -> Event:
     async with asyncio.timeout(limits.signing_seconds):
         for delay in _DELAYS:
-            if (task := await fetch(task_id)).state in TERMINAL:
-                return task
+            with suppress(NotFound):
+                if (task := await fetch(task_id)).state in TERMINAL:
+                    return task
             await asyncio.sleep(delay)
         return await fetch(task_id)

@@ -17,8 +17,10 @@ from ..verify.verdict import Verdict
 from ..wire import media
 from ..wire.bodies import rejoined
 from ..wire.calls import CARD, EXTENDED_CARD, GET, LIST
+from ..wire.inflate import NO_CODING
+from ..wire.lines import framer_for
 from ..wire.replies import ReplyReader, read_frame
-from ..wire.sse import Frame, Framer
+from ..wire.sse import Frame
 from .driver import by_size, drive
 
 _REDIRECTS = (301, 302, 303, 307, 308)
@@ -46,10 +48,11 @@ class CheckedReply:
         content_type, coding, location = (
             ",".join(headers.getall(name, ())) for name in ("Content-Type", "Content-Encoding", "Location")
         )
-        compressed = not decoded and coding.lower() not in ("", "identity")
+        compressed = not decoded and coding.strip().lower() not in NO_CODING
         self._reader = ReplyReader(
             self._call, status, content_type, compressed=compressed, maybe_foreign=self._maybe_foreign
         )
+        self._framer = framer_for(content_type, self._limits.event_bytes)
         self.streams = self._call.streams and media.is_event_stream(content_type)
         # Whoever can redirect a call could choose the origin, and so the issuer that we expect.
         if status in _REDIRECTS and not (status >= 307 and self._only_moves_a_slash(location)):
@@ -95,25 +98,27 @@ class CheckedReply:
             await self._run(self._state.receive_whole(events, size))
 
     async def _stream(self, chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
-        framer, state, held = Framer(self._limits.event_bytes), self._state, list[bytes]()
+        framer, held = self._framer, bytearray()
         try:
             while True:
                 chunk = await self._next_chunk(chunks)
                 for frame in framer.close() if chunk is None else framer.feed(chunk):
-                    held.append(frame.raw)
+                    held += frame.for_any_reader()
                     await self._check_frame(frame)
-                    held[-1] = frame.for_any_reader()
-                    if not state.awaits_verdict and (passed := held.pop()):
-                        yield passed
+                    if held and not self._state.holds_back:
+                        yield bytes(held)
+                        held.clear()
+                    elif len(held) - len(frame.raw) > self._limits.body_bytes:
+                        raise Malformed(f"more than {self._limits.body_bytes} bytes would have to wait for the verdict")
                 if chunk is None:
                     break
         except Malformed as error:
             await self._unreadable(error)
-            async for chunk in rejoined(b"".join([*held, framer.unread()]), chunks):
+            async for chunk in rejoined(bytes(held) + framer.unread(), chunks):
                 yield chunk
             return
-        await self._run(state.receive_end())
-        yield b"".join(held)
+        await self._run(self._state.receive_end())
+        yield bytes(held)
 
     async def _check_frame(self, frame: Frame) -> None:
         self._reader.require_plain(frame.raw)

@@ -14,6 +14,7 @@ from ..core.issuing import Issuer
 from ..core.needs import Consume, Fetch, Need, Sign, Steps, Verify, Wait
 from ..core.server import ServerCall
 from ..did.web import as_web
+from ..format.receipt import PROGRESS_URI
 from ..ledger.checkpoint import CHECKPOINT_PATH
 from ..ledger.protocol import Keep, Ledger, Note, Recall, Receive
 from ..signing.identity import Identity, sign_receipt
@@ -110,13 +111,14 @@ class Server:
         if roots and ".." in request.path and _DOT_DOT.search(request.path):
             call.yields_tasks = False  # some servers would route it out of the agent's paths, so it is not for signing
         fetch = self._fetcher(request, call)
-        state = ServerCall(call, self.issuer, self._limits, can_fetch=fetch is not None)
+        call.raw_path, asked_in = request.raw_path, headers_naming_extension(request.headers)
+        progress = bool(asked_in and headers_naming_extension(request.headers, PROGRESS_URI))
+        state = ServerCall(call, self.issuer, self._limits, can_fetch=fetch is not None, signs_progress=progress)
         if refusal := await self.run(fetch, state.admit(self._admission)):
             return refusal.reply(call)
         context = TaskContext(self._ledger, self._limits, state.claims, state.verdicts)
         if not self._cards or call.operation in (PUSH, UNKNOWN):
             return Exchange(call, context, [], self._limits)
-        asked_in = headers_naming_extension(request.headers)
         if call.operation in (CARD, EXTENDED_CARD):
             return CardExchange(call, context, asked_in, self._limits, self._cards, move)
         if state.signs:

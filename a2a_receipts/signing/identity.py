@@ -17,12 +17,10 @@ from ..format import jsontext
 from ..format.claims import Claim, own_claim
 from ..format.did_syntax import DID, KID, require_did
 from ..format.profile import Profile, load_profiles
-from ..format.receipt import Receipt, Signed, draft, signature_member
+from ..format.receipt import CARD_PATH, Receipt, Signed, draft, signature_member
 from ..format.results import Reason
 from .keystore import KeyStore, multikey, new_document, publish
 from .signer import PASSPHRASE_VARIABLE, LocalSigner, Signer, from_pem
-
-CARD_PATH = "/.well-known/agent-card.json"
 
 
 class SigningKey(NamedTuple):

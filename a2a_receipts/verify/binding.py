@@ -1,65 +1,108 @@
-"""Whether a receipt is for the very task, outcome and requests that it is presented with."""
+"""Whether a receipt is for the very reply that it is presented with."""
 
-from collections.abc import Iterable
 from dataclasses import replace
 
 from ..base.encoding import printable
 from ..base.errors import Malformed
 from ..base.limits import Limits
-from ..format.claims import OUTCOME, REQUEST, claims_of
+from ..format.claims import DETAILS, MESSAGES, OUTCOME, REQUEST, RULES, STATEMENTS, SUPPLEMENTS, claims_of
+from ..format.receipt import Receipt
 from ..format.results import Reason
-from ..wire.digests import Outcome, TaskView
-from ..wire.events import TASK, Event
+from ..wire.digests import TaskView
+from ..wire.events import MESSAGE, TASK, Event
 from .verdict import RefusalCode, Verdict
 
 UNBOUND = "any task: the receipt was checked by itself"
-_UNSIGNED_PARTS = "artifact names, descriptions, metadata, history and the content behind URLs"
-_ANY_REQUEST = "which request the task answers"
+ANY_REQUEST = "which request the task answers"
+_NEVER_BOUND = "metadata and the content behind URLs"
+_UNBOUND_BY_FIRST_RULES = "artifact names, descriptions, metadata, history and the content behind URLs"
+_ROUNDING = "If it was saved by a protobuf reader, rounding may have changed an integer beyond 2^53"
+_DIFFERS = {
+    MESSAGES: f"the agent's messages, or the form of its events, are not those that were signed. {_ROUNDING}",
+    DETAILS: f"an artifact's name or description, or a large integer, is not what was signed. {_ROUNDING}",
+}
 
 
 def no_receipt(detail: str = "the task carries no receipt") -> Verdict:
     return Verdict(Reason.NO_RECEIPT, detail)
 
 
-def bind(verdict: Verdict, outcome: Outcome, requests: Iterable[str] = ()) -> Verdict:
-    """`requests` are the digests of the messages that we sent to this task."""
+def binds_every_answer(receipt: Receipt) -> bool:
+    """False for a receipt made by the first rules, which bind only the outcome."""
+    return bool(claims_of(receipt, RULES))
+
+
+def request_digests(receipt: Receipt) -> list[str]:
+    return [str(each.get("evidence_sha256")) for each in claims_of(receipt, REQUEST)]
+
+
+def further_digests(receipt: Receipt) -> dict[str, str]:
+    return {kind: str(each.get("evidence_sha256")) for kind in _DIFFERS for each in claims_of(receipt, kind)}
+
+
+def covers(signed: dict[str, str], shown: dict[str, str], *, exactly: bool) -> bool:
+    """A task that is read again may be shown without any of its messages."""
+    return signed == shown or (not exactly and signed == {MESSAGES: signed.get(MESSAGES), **shown})
+
+
+def bind(
+    verdict: Verdict,
+    view: TaskView,
+    supplement: Verdict | None = None,
+    *,
+    asked: str | None = None,
+    progress: bool = False,
+) -> Verdict:
+    """`supplement` is the verdict on the reply receipt beside a finished task's own.
+
+    `asked` is the digest of our message, if the reply answers one. Then no message of the agent's may be missing.
+    """
     if (receipt := verdict.receipt) is None:
         return verdict
-    sent = set(requests)
+    due = view.statement(as_progress=progress)
     left = [each for each in verdict.not_checked if each != UNBOUND]
-    verdict = replace(verdict, not_checked=(*left, _UNSIGNED_PARTS, *([] if sent else [_ANY_REQUEST])))
-    if receipt["task_id"] != outcome.task_id:
+    left += [_NEVER_BOUND if binds_every_answer(receipt) else _UNBOUND_BY_FIRST_RULES, ANY_REQUEST]
+    verdict = replace(verdict, not_checked=tuple(left), kind=STATEMENTS[due["type"]])
+    if view.closed_by != MESSAGE and receipt["task_id"] != view.task_id:
         verdict = verdict.refused(RefusalCode.TASK_MISMATCH, f"the receipt is for task {printable(receipt['task_id'])}")
-    claimed = claims_of(receipt, OUTCOME)
-    if len(claimed) != 1:
-        verdict = verdict.refused(
-            RefusalCode.OUTCOME_MISMATCH, "the receipt does not have exactly one a2a.outcome claim"
-        )
-    elif (claimed[0].get("detail"), claimed[0].get("evidence_sha256")) != (outcome.state, outcome.digest):
-        verdict = verdict.refused(
-            RefusalCode.OUTCOME_MISMATCH, "the task's artifacts or status are not those that were signed"
-        )
-    if not sent.issubset(request_digests(verdict)):
-        verdict = verdict.refused(RefusalCode.REQUEST_MISMATCH, "the receipt does not answer the message that was sent")
-    return verdict
+    claimed = [each for kind in STATEMENTS for each in claims_of(receipt, kind)]
+    if len(claimed) != 1 or claimed[0]["type"] != due["type"]:
+        return _mismatch(verdict, f"the receipt does not have exactly one {due['type']} claim")
+    if any(claimed[0].get(name) != due[name] for name in due):
+        if due["type"] == OUTCOME:
+            return _mismatch(verdict, "the task's artifacts or status are not those that were signed")
+        return _mismatch(verdict, f"the reply is not the one that was signed. {_ROUNDING}")
+    if not binds_every_answer(receipt):
+        return _by_first_rules(verdict, view)
+    shown = view.further_digests(request_digests(receipt), of_outcome=due["type"] == OUTCOME)
+    signed = further_digests(receipt)
+    if signed != shown and supplement is not None:
+        if not (supplement.receipt and supplement and _supplements(supplement.receipt, receipt)):
+            return _mismatch(verdict, "the reply receipt beside the task's own is not accepted, or is for another")
+        if asked and asked not in request_digests(supplement.receipt):
+            return _mismatch(verdict, "the reply was signed for another call than yours")
+        signed, is_all = further_digests(supplement.receipt), bool(asked)
+    else:
+        is_all = signed == shown
+    if not covers(signed, shown, exactly=bool(asked) or due["type"] != OUTCOME):
+        return _mismatch(verdict, _DIFFERS[DETAILS if signed.get(DETAILS) != shown.get(DETAILS) else MESSAGES])
+    return verdict if is_all else verdict.leaving_open("that the reply shows all of the agent's messages")
 
 
-def request_digests(verdict: Verdict) -> list[str]:
-    return [str(each.get("evidence_sha256")) for each in claims_of(verdict.receipt or {"claims": []}, REQUEST)]
-
-
-def bind_event(verdict: Verdict, event: Event, limits: Limits) -> Verdict:
-    """Binds to one event met by itself, which must be a whole, finished task."""
+def bind_event(verdict: Verdict, event: Event, limits: Limits, supplement: Verdict | None = None) -> Verdict:
+    """Binds to one event met by itself. Only a message or a whole, finished task is accepted."""
     view = TaskView(limits.artifacts_per_task)
     try:
         view.apply(event)
     except Malformed as error:
         return ambiguous(verdict, error)
-    if event.kind != TASK:
+    if event.kind not in (TASK, MESSAGE):
         return partial(verdict, "this is one event of a task, not the whole task")
-    if view.outcome is None:
-        return verdict.refused(RefusalCode.OUTCOME_MISMATCH, "the task has not finished")
-    return bind(verdict, view.outcome)
+    if view.ended:
+        return bind(verdict, view, supplement)
+    if event.receipt is not None:
+        return _mismatch(verdict, "the task has not finished")
+    return bind(verdict, view).refused(RefusalCode.NOT_FINISHED, f"the task's state is {view.state}")
 
 
 def ambiguous(verdict: Verdict, error: Malformed) -> Verdict:
@@ -68,3 +111,20 @@ def ambiguous(verdict: Verdict, error: Malformed) -> Verdict:
 
 def partial(verdict: Verdict, why: str) -> Verdict:
     return verdict.refused(RefusalCode.PARTIAL_VIEW, why)
+
+
+def _mismatch(verdict: Verdict, why: str) -> Verdict:
+    return verdict.refused(RefusalCode.OUTCOME_MISMATCH, why)
+
+
+def _supplements(supplement: Receipt, receipt: Receipt) -> bool:
+    cited = [each.get("evidence_sha256") for each in claims_of(supplement, SUPPLEMENTS)]
+    return cited == [receipt["content_id"]] and supplement["issuer"] == receipt["issuer"]
+
+
+def _by_first_rules(verdict: Verdict, view: TaskView) -> Verdict:
+    if view.unusual:
+        return ambiguous(verdict, Malformed("the reply has a form that its receipt cannot vouch for"))
+    if view.reordered:
+        return _mismatch(verdict, "the artifacts came in another order than they were signed in")
+    return verdict.leaving_open("chunks that a later one replaced") if view.replaced else verdict

@@ -7,6 +7,8 @@ from yarl import URL
 
 from ..base.encoding import printable
 from ..base.errors import ConfigError
+from ..base.limits import Limits
+from ..base.lru import Lru
 from ..did.web import as_web
 from ..format.did_syntax import require_did
 from ..wire.paths import loose_path
@@ -14,9 +16,13 @@ from .verdict import RefusalCode, Verdict
 
 
 class Expectations:
-    def __init__(self, issuer: str | Mapping[str, str] | None, *, allow_messages: bool, strict: bool) -> None:
+    def __init__(
+        self, issuer: str | Mapping[str, str] | None, *, allow_messages: bool, strict: bool, hold_stream: bool = False
+    ) -> None:
         self.allow_messages = allow_messages
         self.strict = strict
+        self.hold_stream = hold_stream
+        self._signing: Lru[object, bool] = Lru(Limits.cached_documents)  # who has shown that they sign every answer
         self._issuer = None if issuer is None or isinstance(issuer, Mapping) else require_did(issuer)
         self._pins = _read_pins(issuer) if isinstance(issuer, Mapping) else {}
 
@@ -38,6 +44,15 @@ class Expectations:
             return verdict.leaving_open(f"that {did} speaks for {path}: it has the same host, but another path")
         why = f'{did} has another path than {path}. If it is the agent that you mean, pin it with issuer="{did}"'
         return verdict.refused(RefusalCode.UNEXPECTED_ISSUER, why)
+
+    def saw_signing(self, url: URL, endpoint: str, did: str) -> None:
+        web = as_web(did)
+        self._signing.put(self._pinned(url) or (_origin(url), endpoint if web is None or web.folder else None), True)
+
+    def demands_signatures(self, url: URL, endpoint: str) -> bool:
+        """Whether a pause or a message from this endpoint must be signed."""
+        names = (self._pinned(url), (_origin(url), endpoint), (_origin(url), None))
+        return self.strict or any(map(self._signing.get, names))
 
     def _pinned(self, url: URL) -> str | None:
         return self._issuer or self._pins.get(_origin(url))

@@ -33,6 +33,7 @@ class RefusalCode(StrEnum):
     UNEXPECTED_ISSUER = "UNEXPECTED_ISSUER"
     PARTIAL_VIEW = "PARTIAL_VIEW"
     AMBIGUOUS_TASK = "AMBIGUOUS_TASK"
+    NOT_FINISHED = "NOT_FINISHED"
 
     # Chains, single use, bundles and cards
     BROKEN_LINK = "BROKEN_LINK"
@@ -71,6 +72,8 @@ class Verdict:
     did_document: Any = field(default=None, repr=False)
     # The DID whose key signed. Set only when the result is VALID, and never from the receipt's mere word.
     issuer: str | None = None
+    # What the receipt was compared with: task, message, pause or progress. None if it was checked by itself.
+    kind: str | None = None
 
     @property
     def result(self) -> str:
@@ -87,7 +90,7 @@ class Verdict:
         return replace(self, refusals=(*self.refusals, Refusal(code, detail)))
 
     def leaving_open(self, what: str) -> "Verdict":
-        return replace(self, not_checked=(*self.not_checked, what))
+        return self if what in self.not_checked else replace(self, not_checked=(*self.not_checked, what))
 
     def __str__(self) -> str:
         causes = [] if self.result == VALID and self.refusals else [f"{self.reason}: {self.detail}"]
@@ -104,6 +107,7 @@ class Verdict:
             "detail": self.detail,
             "refusals": [refusal.to_json() for refusal in self.refusals],
             "not_checked": list(self.not_checked),
+            "kind": self.kind,
             "issuer": self.issuer,
             "task_id": receipt.get("task_id"),
             "content_id": receipt.get("content_id"),

@@ -90,15 +90,18 @@ class Verifier:
             if isinstance(task, _TEXT):
                 size, task = len(task), await self._parse(task, self.limits.body_bytes)
             saved = read_saved(task, dialect)
-            carried = saved.receipt
+            carried, beside = saved.receipt, saved.reply_receipt
         except Malformed as error:
             return Verdict(Reason.MALFORMED, str(error))
         if carried is None:
+            carried, beside = beside, None
+        if carried is None:
             return binding.no_receipt()
         verdict = await self.verify_value(carried, size)
+        supplement = None if beside is None else await self.verify_value(beside, size)
         if size <= self.limits.inline_bytes:
-            return binding.bind_event(verdict, saved, self.limits)
-        return await asyncio.to_thread(binding.bind_event, verdict, saved, self.limits)
+            return binding.bind_event(verdict, saved, self.limits, supplement)
+        return await asyncio.to_thread(binding.bind_event, verdict, saved, self.limits, supplement)
 
     async def verify_value(self, receipt: Any, size: int = 0) -> Verdict:
         """For a value out of `size` bytes of parsed JSON, where a string is not a receipt."""

@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import accumulate
 from typing import Any
 from urllib.parse import parse_qs, quote, unquote
 
@@ -18,6 +19,7 @@ from .paths import loose_path
 SEND, STREAM, GET, CANCEL, SUBSCRIBE, LIST = "send", "stream", "get", "cancel", "subscribe", "list"
 CARD, EXTENDED_CARD, PUSH_CONFIG, UNKNOWN = "card", "extended card", "push config", "unknown"
 PUSH = "push"  # a notification that we receive, rather than a call
+OUTDATED = "outdated"  # a message in A2A 0.1, whose tasks we cannot read
 _SENDING, _STREAMING = {SEND, STREAM}, {STREAM, SUBSCRIBE}
 _YIELDING_TASKS = {SEND, STREAM, GET, CANCEL, SUBSCRIBE, LIST}
 
@@ -39,6 +41,8 @@ _METHODS = {
     "agent/getAuthenticatedExtendedCard": (RPC_03, EXTENDED_CARD),
     **{f"tasks/pushNotificationConfig/{verb}": (RPC_03, PUSH_CONFIG) for verb in ("set", "get", "list", "delete")},
 }
+_SENDING_METHODS = [name for name, (_, operation) in _METHODS.items() if operation in _SENDING]
+_A2A_01_METHODS = ("tasks/send", "tasks/sendSubscribe")
 _RPC_MEMBERS = {"jsonrpc", "id", "method", "params"}
 _CARRIERS = (*WRAPPERS, "request")
 _PUSH_MEMBERS = frozenset((*_CARRIERS, "metadata", "status", "kind"))
@@ -67,6 +71,9 @@ class Call:
     receipts: list[Any] = field(default_factory=list)  # forwarded in the request's metadata or its message's
     lists_artifacts: bool = False
     size: int = 0  # of the body
+    prefix: str = ""  # in HTTP+JSON, the path before the route and any /v1
+    root: str = ""  # the part of that where A2A is known to be served; the rest is the tenant
+    raw_path: str = ""  # as it was sent
     sends: bool = field(init=False)
     streams: bool = field(init=False)
     yields_tasks: bool = field(init=False)
@@ -77,6 +84,11 @@ class Call:
         self.streams = self.operation in _STREAMING
         self.yields_tasks = self.operation in _YIELDING_TASKS
         self.may_be_foreign = not self.dialect.rpc and self.operation in (GET, LIST, EXTENDED_CARD)
+
+    @property
+    def begins(self) -> bool:
+        """Whether its message starts a task, before which nothing can have come."""
+        return self.sends and not self.task_id
 
     def read_reply(self, value: Any) -> list[Event]:
         if self.operation == LIST and self.dialect is REST_03 and type(value) is list:  # 0.3 gives a bare array
@@ -93,21 +105,26 @@ class Call:
     def get_task_request(self, task_id: str) -> tuple[str, str, bytes | None]:
         """The method, encoded path and body that fetch a task from the same endpoint."""
         if not self.dialect.rpc:
-            return "GET", f"{quote(self.base)}/tasks/{quote(task_id, safe='')}", None
+            return "GET", f"{self._raw_base()}/tasks/{quote(task_id, safe='')}", None
         method = "tasks/get" if self.dialect.legacy else "GetTask"
         params = {"id": task_id} | ({"tenant": self.tenant} if self.tenant else {})
         body = {"jsonrpc": "2.0", "id": "a2a-receipts", "method": method, "params": params}
-        return "POST", quote(self.base), json.dumps(body).encode()
+        return "POST", self._raw_base(), json.dumps(body).encode()
+
+    def _raw_base(self) -> str:
+        """An encoded slash, as in an ARN, must stay one."""
+        starts = accumulate(re.findall("/[^/]*", self.raw_path))
+        return next((each for each in starts if unquote(each) == self.base), quote(self.base))
 
 
-def add_extension(headers: CIMultiDict[str], name: str) -> None:
-    if EXT_URI not in (listed := _extensions(headers, name)):
-        headers[name] = ", ".join([*listed, EXT_URI])
+def add_extension(headers: CIMultiDict[str], name: str, uri: str = EXT_URI) -> None:
+    if uri not in (listed := _extensions(headers, name)):
+        headers[name] = ", ".join([*listed, uri])
 
 
-def headers_naming_extension(headers: MultiMapping[str]) -> list[str]:
+def headers_naming_extension(headers: MultiMapping[str], uri: str = EXT_URI) -> list[str]:
     given = filter(headers.__contains__, ("A2A-Extensions", "X-A2A-Extensions"))
-    return [name for name in given if EXT_URI in _extensions(headers, name)]
+    return [name for name in given if uri in _extensions(headers, name)]
 
 
 def _extensions(headers: MultiMapping[str], name: str) -> list[str]:
@@ -151,6 +168,7 @@ def _route(method: str, path: str, query: str, version: str, roots: Sequence[str
     prefix = base[:-3] if legacy else base
     root = max((len(root) for root in roots if (prefix.lower() + "/").startswith(root + "/")), default=0)
     call = Call(REST_03 if legacy else REST_1, operation, base, prefix[root:].strip("/"), match["id"] or "")
+    call.prefix, call.root = prefix, prefix[:root]
     if operation == LIST:
         asked = parse_qs(query)
         call.lists_artifacts = asked.get("includeArtifacts", []) + asked.get("include_artifacts", []) == ["true"]
@@ -181,6 +199,10 @@ def read_call(route: Call | None, path: str, body: Any) -> Call | None:
     enveloped = type(result) is dict and _is_push(result)  # some agents push whole JSON-RPC replies
     if enveloped and not (route or _is_push(body) or _has(_folded(body), "method", "params")):
         return _push(path, body, body["result"])
+    if route and route.sends and body.keys() <= _RPC_MEMBERS and body.get("method") in _SENDING_METHODS:
+        call = _rpc_call(path, body)  # no HTTP+JSON agent would find a message in this
+        call.streams |= route.streams
+        return call
     if enveloped or _is_rpc(body):
         if enveloped or route is not None or _is_push(body):
             raise Malformed("the request could be taken for two different calls")
@@ -246,9 +268,11 @@ def _receipts_in(*holders: Any) -> list[Any]:
 
 def _rpc_call(path: str, body: dict[str, Any]) -> Call:
     exact_case(body)
-    method, params = body.get("method"), body.get("params")
+    method, params = body.get("method"), body.get("params") or {}
     if type(method) is str and method in _METHODS:
         return _with_params(Call(*_METHODS[method], path, rpc_id=body.get("id")), member(body, "params", dict))
+    if method in _A2A_01_METHODS and _has(params, "message"):
+        return Call(RPC_03, OUTDATED, path, rpc_id=body.get("id"), receipts=_receipts_in(params, params["message"]))
     # Perhaps another protocol altogether, so nothing is demanded of its shape.
     call = Call(RPC_1, UNKNOWN, path, rpc_id=body.get("id"))
     if type(params) is dict:

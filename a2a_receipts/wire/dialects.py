@@ -16,6 +16,7 @@ PAUSED = frozenset(("input-required", "auth-required"))
 # In the order of protobuf's numbers.
 _STATES = ("unknown", "submitted", "working", "completed", "failed", "canceled", "input-required", "rejected")
 _STATES_BY_NUMBER = dict(enumerate((*_STATES, "auth-required")))
+_STATES_BY_LETTERS = {state.replace("-", ""): state for state in _STATES_BY_NUMBER.values()} | {"cancelled": "canceled"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,6 +47,12 @@ REST_03 = Dialect("0.3-rest", rpc=False, legacy=True, states=_protobuf_states("c
 DIALECTS = {dialect.name: dialect for dialect in (RPC_1, REST_1, RPC_03, REST_03)}
 
 
+def state_in_any_spelling(spelled: Any) -> str | None:
+    if type(spelled) is not str:
+        return None
+    return _STATES_BY_LETTERS.get(re.sub("[-_]", "", spelled.lower()).removeprefix("taskstate"))
+
+
 @cache
 def snake_case(name: str) -> str:
     return re.sub("[A-Z]", lambda match: "_" + match[0].lower(), name)
@@ -54,12 +61,13 @@ def snake_case(name: str) -> str:
 _READ_NAMES = (
     "jsonrpc method params result error request tenant metadata kind id taskId contextId task tasks message msg "
     "statusUpdate artifactUpdate status state update artifact artifacts artifactId append messageId parts content "
-    "text data raw url file mediaType filename bytes uri mimeType name fileWithBytes fileWithUri"
+    "text data raw url file mediaType filename bytes uri mimeType name fileWithBytes fileWithUri "
+    "history role description"
 )
 _SPELLINGS = frozenset(each for name in _READ_NAMES.split() for each in (name, snake_case(name)))
 _FOLDED = frozenset(name.casefold() for name in _SPELLINGS)
 # With the usual names that we do not read, so that one look at an object nearly always settles it.
-_SPELLINGS |= {"role", "history", "timestamp", "final", "lastChunk", "configuration", "description"}
+_SPELLINGS |= {"timestamp", "final", "lastChunk", "configuration"}
 _ONLY_DICT = frozenset([dict])
 
 

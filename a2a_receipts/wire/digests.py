@@ -1,14 +1,17 @@
-"""The digests behind the a2a.request and a2a.outcome claims. See docs/format.md."""
+"""Folds an agent's events into one task, and gives the digests that receipts claim for it. See docs/format.md."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from hashlib import sha256
 from typing import Any, NamedTuple
 
 from ..base.errors import Malformed
-from ..format.canonical import canonical, canonical_of_strings
-from .dialects import TERMINAL, Dialect, member, objects
+from ..format.canonical import canonical_of_strings
+from ..format.claims import DETAILS, MESSAGE_REPLY, MESSAGES, OUTCOME, PAUSE, PROGRESS, Claim, claim
+from .dialects import PAUSED, TERMINAL, member, objects
 from .events import ARTIFACT, ERROR, MESSAGE, TASK, Event, bounded_id
-from .parts import Part, artifact_parts, message_parts, written_parts
+from .hashing import Run, RunningParts, digest
+from .parts import Part
+from .said import Said, message_item
 
 
 class Outcome(NamedTuple):
@@ -17,104 +20,75 @@ class Outcome(NamedTuple):
     digest: str
 
 
-class Run(NamedTuple):
-    """Consecutive parts of one artifact, as one stream delivered them."""
-
-    parts: int
-    digest: str
-    from_start: bool
-
-
-def request_digest(message: dict[str, Any], dialect: Dialect) -> str:
-    message_id, parts = member(message, "messageId", str), message_parts(message, dialect)
-    return sha256(b'{"messageId":%b,"parts":%b}' % (canonical_of_strings(message_id), written_parts(parts))).hexdigest()
-
-
-def _digest(parts: list[Part]) -> str:
-    return sha256(written_parts(parts)).hexdigest()
-
-
-class _RunningParts:
-    """The digest of a list of parts that arrives in pieces."""
-
-    __slots__ = ("_from_start", "_hash", "_parts")
-
-    def __init__(self, parts: list[Part], *, from_start: bool) -> None:
-        self._from_start = from_start
-        self._parts = len(parts)
-        self._hash = sha256(memoryview(written_parts(parts))[:-1])
-
-    def extend(self, parts: list[Part]) -> None:
-        if parts:
-            self._hash.update(b"," if self._parts else b"")
-            self._hash.update(memoryview(written_parts(parts))[1:-1])
-            self._parts += len(parts)
-
-    def digest(self) -> str:
-        closed = self._hash.copy()
-        closed.update(b"]")
-        return closed.hexdigest()
-
-    def run(self) -> Run:
-        return Run(self._parts, self.digest(), self._from_start)
-
-
 class TaskView:
-    """One task as a reply or a stream shows it. It keeps one running hash for each artifact, and no content.
+    """One task as a reply or a stream shows it. It keeps running hashes, and no content.
 
-    Every method raises Malformed for what two readers could take differently.
+    Every method raises Malformed for what two readers could take differently. What honest agents send although the
+    specification does not allow it goes into `said`, so that nobody else can put it into their traffic.
     """
 
-    def __init__(self, max_artifacts: int, task_id: str = "") -> None:
+    replaced = False  # some delivered parts were overwritten later, and are not in the outcome
+    reordered = False  # artifacts were delivered in another order than the task has them
+    unusual = False  # it met a form that the first rules refuse
+    is_pause = False  # the latest event left the task waiting for its caller
+    closed_by: str | None = None  # MESSAGE or ERROR, after which nothing may follow
+    closing: "TaskView | None" = None  # the one Task that may follow a terminal status
+    _started = _may_close = _opened_paused = False
+    _context_id = _interim = ""
+    _status_item: dict[str, Any] | None = None
+
+    def __init__(self, max_artifacts: int, task_id: str = "", *, begins: bool = False) -> None:
+        """With `begins`, the events answer the message that began the task."""
         self.task_id = task_id
         self.state = "unknown"
         self.whole = False  # it has seen a Task, so no earlier artifact is missing
-        self.replaced = False  # some delivered parts were overwritten later, and are not in the outcome
-        self.reordered = False  # artifacts were delivered in another order than the task has them
-        self.closed_by: str | None = None  # MESSAGE or ERROR, after which nothing may follow
         self.outcome: Outcome | None = None  # set once the view is terminal; right only if it is also whole
-        self.restated: Outcome | None = None  # that of the one Task which may follow a terminal status
+        self.said = Said()
+        self._begins = begins
         self._max_artifacts = max_artifacts
-        self._started = False
-        self._may_restate = False
-        self._context_id = ""
         self._status_parts: list[Part] = []
-        self._artifacts: dict[str, _RunningParts] = {}
+        self._artifacts: dict[str, RunningParts] = {}
+        self._changed: dict[str, RunningParts] = {}  # since the last pause
 
     @property
     def runs(self) -> dict[str, Run]:
         return {artifact_id: running.run() for artifact_id, running in self._artifacts.items()}
 
     @property
-    def has_every_start(self) -> bool:
-        return all(run.from_start for run in self.runs.values())
-
-    @property
     def ended(self) -> bool:
         return bool(self.outcome or self.closed_by)
 
+    @property
+    def is_empty(self) -> bool:
+        return not (self._artifacts or self._status_parts)
+
     def apply(self, event: Event) -> None:
+        kind, is_first = event.kind, not self._started
         if self.outcome or self.closed_by:
-            return self._restate(event)
-        if event.kind == ERROR or (event.kind == MESSAGE and not self._started):
-            self.closed_by = event.kind
+            return self._close(event)
+        self._started, self.is_pause = True, False
+        if kind == ERROR:
+            self.closed_by = ERROR
             return
-        if event.kind == MESSAGE:
-            raise Malformed("a message stands among a task's events")
-        self._started = True
-        self._identify(event)
         if "metadata" in event.body:  # the receipt's place
             member(event.body, "metadata", dict)
-        if event.kind == ARTIFACT:
+        if event.form:
+            self._say_unusual({"form": event.form})
+        if kind == MESSAGE:
+            return self._take_message(event, is_reply=is_first)
+        self._identify(event)
+        if kind == ARTIFACT:
             self._update_artifact(event)
-            return
-        if event.kind == TASK:
-            self._take_snapshot(event, {})
-        self.state = event.state
+        else:
+            self._take_status(event)
+            # The stream of a later turn may open with the task as it waited. What follows that is no pause.
+            self._opened_paused = is_first and kind == TASK
         if self.state in TERMINAL:
-            self._status_parts = message_parts(message, event.dialect) if (message := event.status_message) else []
-            self._may_restate = event.kind != TASK
+            self._may_close = kind != TASK
             self._conclude()
+        elif self.state in PAUSED and not (kind == ARTIFACT and self._opened_paused):
+            self.is_pause, self._interim = True, self._interim_digest()
+            self._changed = {}
 
     def complete(self, task: Event, earlier: Mapping[str, list[Run]] | None = None) -> None:
         """Makes a terminal view whole from the fetched task, which must agree with all that was delivered.
@@ -124,19 +98,48 @@ class TaskView:
         if task.kind != TASK:
             raise Malformed("the agent did not answer with the task")
         self._identify(task)
-        status_parts = message_parts(task.status_message, task.dialect)
-        if task.state != self.state or _digest(status_parts) != _digest(self._status_parts):
+        if task.state != self.state or digest(task.message_parts(task.status_message)) != digest(self._status_parts):
             raise Malformed("the fetched task has another status than the stream")
-        self._take_snapshot(task, earlier or {}, nothing_else=earlier is not None)
+        self._take_artifacts(task, earlier)
         self._conclude()
 
-    def _restate(self, event: Event) -> None:
+    def is_kept_by(self, closing: "TaskView") -> bool:
+        """A closing task may add to what the stream delivered, but take nothing back."""
+        return closing.state == self.state and self.runs.items() <= closing.runs.items()
+
+    def statement(self, *, as_progress: bool = False) -> Claim:
+        """The claim that says what kind of reply this is, and binds its main content."""
+        if self.closed_by == MESSAGE:
+            return claim(MESSAGE_REPLY, "message", self._interim)
+        if self.outcome and not as_progress:
+            return claim(OUTCOME, self.state, self.outcome.digest)
+        if self.is_pause:
+            return claim(PAUSE, self.state, self._interim)
+        return claim(PROGRESS, self.state, self._interim_digest())
+
+    def further_digests(self, listed: Collection[str], *, of_outcome: bool) -> dict[str, str]:
+        """By the type of claim, for a receipt that lists these requests. What is not there gets no claim."""
+        found = {}
+        if messages := self.said.digest(self._context_id, listed):
+            found[MESSAGES] = messages
+        if of_outcome:
+            artifacts = [each.details(name) for name, each in self._artifacts.items() if each.has_details]
+            if (integers := RunningParts(self._status_parts).integers if self._status_parts else "") or artifacts:
+                facts = {"artifacts": artifacts, "contextId": self._context_id, "statusIntegers": integers}
+                found[DETAILS] = digest(facts)
+        return found
+
+    def _say_unusual(self, item: dict[str, Any]) -> None:
+        self.unusual = True
+        self.said.add(item)
+
+    def _close(self, event: Event) -> None:
         closing = TaskView(self._max_artifacts, self.task_id)
-        if self._may_restate and event.kind == TASK:
+        if self._may_close and event.kind == TASK:
             closing.apply(event)
         if closing.outcome is None:
             raise Malformed("an event follows the last one")
-        self.restated, self._may_restate = closing.outcome, False
+        self.closing, self._may_close = closing, False
 
     def _identify(self, event: Event) -> None:
         task_id, context_id = event.task_id, bounded_id(member(event.body, "contextId", str))
@@ -146,44 +149,95 @@ class TaskView:
             raise Malformed("an event is for another context")
         self.task_id, self._context_id = task_id, context_id or self._context_id
 
+    def _take_message(self, event: Event, *, is_reply: bool) -> None:
+        item = {name: member(event.body, name, str) for name in ("contextId", "taskId")}
+        whole = item | {"message": message_item(event.body, event)}
+        if is_reply:
+            self.closed_by, self._context_id, self._interim = MESSAGE, item["contextId"], digest(whole)
+        else:
+            self._say_unusual(whole)
+
+    def _take_status(self, event: Event) -> None:
+        self.state, spelling = event.state_and_spelling
+        if self._status_item:  # as in the agent's own store, it now moves into the history
+            self.said.add(self._status_item)
+        if spelling:
+            self._say_unusual({"state": spelling})
+        try:
+            message = event.status_message
+            self._status_item = message_item(message, event) if message else None
+            if message and self.state in TERMINAL:
+                self._status_parts = event.message_parts(message)
+        except Malformed:
+            if self.state in TERMINAL:
+                raise
+            self._status_item = {"verbatim": event.body["status"]}
+        if event.kind == TASK:
+            self._take_artifacts(event, None)
+            if "history" in event.body:
+                self.said.add_history(event, self._status_item)
+
     def _update_artifact(self, event: Event) -> None:
         artifact = member(event.body, "artifact", dict)
         artifact_id, append = bounded_id(member(artifact, "artifactId", str)), member(event.body, "append", bool)
-        known = artifact_id in self._artifacts
-        if append and not known and self.whole:
-            raise Malformed("a chunk is appended to an artifact that was never started")
-        parts = artifact_parts(artifact, event.dialect)
+        parts, labels, known = event.artifact_parts(artifact), _labels(artifact), self._artifacts.get(artifact_id)
         if append and known:
-            self._artifacts[artifact_id].extend(parts)
+            known.extend(parts)
+            if any(new not in ("", old) for new, old in zip(labels, known.labels, strict=True)):
+                self.said.add({"relabelled": artifact_id, "labels": list(labels)})  # SDKs differ on which wins
         else:
-            self.replaced |= known
-            self._artifacts[artifact_id] = _RunningParts(parts, from_start=not append)
+            if known:
+                self.replaced = True
+                self.said.add({"replaced": known.digest(), **known.details(artifact_id)})
+            if is_new := append and (self.whole or self._begins):
+                self._say_unusual({"appended": artifact_id})
+            known = self._artifacts[artifact_id] = RunningParts(parts, from_start=is_new or not append, labels=labels)
             self._check_count(len(self._artifacts))
+        self._changed[artifact_id] = known
 
-    def _take_snapshot(self, task: Event, earlier: Mapping[str, list[Run]], *, nothing_else: bool = False) -> None:
-        delivered = join_runs(earlier, self.runs) if earlier or self._artifacts else {}
-        artifacts, self._artifacts = objects(task.body, "artifacts"), {}
+    def _take_artifacts(self, task: Event, earlier: Mapping[str, list[Run]] | None) -> None:
+        delivered = join_runs(earlier or {}, self.runs) if earlier or self._artifacts else {}
+        artifacts, before, self._artifacts = objects(task.body, "artifacts"), self._artifacts, {}
         self._check_count(len(artifacts))
-        begun = dict.fromkeys(name for name, runs in delivered.items() if runs[0].from_start) if delivered else {}
         for artifact in artifacts:
-            artifact_id = bounded_id(member(artifact, "artifactId", str))
-            parts = artifact_parts(artifact, task.dialect)
+            artifact_id, parts = bounded_id(member(artifact, "artifactId", str)), task.artifact_parts(artifact)
             if artifact_id in self._artifacts:
                 raise Malformed("two artifacts have the same id")
-            runs = delivered.pop(artifact_id, [])
-            if nothing_else and not (runs and runs[0].from_start):
+            runs = delivered.get(artifact_id)
+            if earlier is not None and not (runs and runs[0].from_start):
                 raise Malformed("the task holds parts that no turn delivered")
             if runs and not _ends_with(parts, runs):
                 raise Malformed("the parts that were delivered differ from the task's")
-            self._artifacts[artifact_id] = _RunningParts(parts, from_start=True)
+            self._artifacts[artifact_id] = RunningParts(parts, labels=_labels(artifact))
+        self.whole, self._changed = True, dict(self._artifacts)
         if delivered:
+            self._compare_with_delivered(delivered, before)
+
+    def _compare_with_delivered(self, delivered: dict[str, list[Run]], before: dict[str, RunningParts]) -> None:
+        if not delivered.keys() <= self._artifacts.keys():
             raise Malformed("an artifact that was delivered is not in the task")
-        self.whole = True
-        self.reordered |= bool(begun) and list(begun) != [name for name in self._artifacts if name in begun]
+        self.reordered |= not self._has_in_order([name for name, runs in delivered.items() if runs[0].from_start])
+        if not self._has_in_order(begun := [name for name, each in before.items() if each.from_start]):
+            self.said.add({"order": begun})
+        for name, each in before.items():
+            if each.details(name) != self._artifacts[name].details(name):
+                self.said.add({"delivered": each.details(name)})
+
+    def _has_in_order(self, names: list[str]) -> bool:
+        return names == list(filter(set(names).__contains__, self._artifacts))
 
     def _check_count(self, artifacts: int) -> None:
         if artifacts > self._max_artifacts:
             raise Malformed(f"the task has more than {self._max_artifacts} artifacts")
+
+    def _interim_digest(self) -> str:
+        """Each pause of a stream builds on the one before, so that many pauses take linear time."""
+        artifacts = [
+            {"sha256": each.digest(), "append": not each.from_start, **each.details(name)}
+            for name, each in self._changed.items()
+        ]
+        facts = {"contextId": self._context_id, "previous": self._interim, "state": self.state}
+        return digest(facts | {"artifacts": artifacts, "status": self._status_item})
 
     def _conclude(self) -> None:
         summary = {
@@ -192,8 +246,8 @@ class TaskView:
             "state": self.state,
             "statusParts": self._status_parts,
         }
-        written = canonical(summary, rounding=True) if self._status_parts else canonical_of_strings(summary)
-        self.outcome = Outcome(self.task_id, self.state, sha256(written).hexdigest())
+        hashed = digest(summary) if self._status_parts else sha256(canonical_of_strings(summary)).hexdigest()
+        self.outcome = Outcome(self.task_id, self.state, hashed)
 
 
 def join_runs(earlier: Mapping[str, list[Run]], later: Mapping[str, Run]) -> dict[str, list[Run]]:
@@ -203,10 +257,15 @@ def join_runs(earlier: Mapping[str, list[Run]], later: Mapping[str, Run]) -> dic
     return joined
 
 
+def _labels(artifact: dict[str, Any]) -> tuple[Any, Any]:
+    name, description = artifact.get("name"), artifact.get("description")
+    return "" if name is None else name, "" if description is None else description
+
+
 def _ends_with(parts: list[Part], runs: list[Run]) -> bool:
     end = len(parts)
     for run in reversed(runs):
-        if run.parts > end or _digest(parts[end - run.parts : end]) != run.digest:
+        if run.parts > end or RunningParts(parts[end - run.parts : end]).digest() != run.digest:
             return False
         end -= run.parts
     return end == 0 or not runs[0].from_start

@@ -1,12 +1,24 @@
 """What an agent sends: a task, a message, an update or an error, found in a reply or a stream event."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ..base.errors import Malformed
 from ..base.limits import Limits
-from ..format.receipt import SLOT
-from .dialects import REST_03, RPC_03, Dialect, camel_case_in_rpc_03, exact_case, member, objects
+from ..format.receipt import REPLY_SLOT, SLOT
+from .dialects import (
+    REST_03,
+    RPC_03,
+    RPC_1,
+    Dialect,
+    camel_case_in_rpc_03,
+    exact_case,
+    member,
+    objects,
+    state_in_any_spelling,
+)
+from .parts import Part, artifact_parts, message_parts
 
 Path = tuple[str | int, ...]
 
@@ -37,6 +49,7 @@ class Event:
     body: dict[str, Any]
     path: Path  # where the body stands in the JSON text
     dialect: Dialect
+    form: str = ""  # "wrapped" or "bare", if that is not how its dialect gives it
 
     @property
     def task_id(self) -> str:
@@ -44,12 +57,19 @@ class Event:
 
     @property
     def state(self) -> str:
+        return self.state_and_spelling[0]
+
+    @property
+    def state_and_spelling(self) -> tuple[str, str]:
+        """The spelling is empty if it is the dialect's own."""
         state = exact_case(member(self.body, "status", dict)).get("state") if self.kind in (TASK, STATUS) else None
         if state is None:
-            return "unknown"
-        if type(state) not in (str, int, float) or state not in self.dialect.states:
-            raise Malformed(f"the task's state is not one of {self.dialect.name}")
-        return self.dialect.states[state]
+            return "unknown", ""
+        if type(state) in (str, int, float) and state in self.dialect.states:
+            return self.dialect.states[state], ""
+        if meant := state_in_any_spelling(state):
+            return meant, state
+        raise Malformed(f"the task's state is not one of {self.dialect.name}")
 
     @property
     def status_message(self) -> dict[str, Any]:
@@ -62,16 +82,44 @@ class Event:
 
     @property
     def has_content(self) -> bool:
-        return self.kind == ARTIFACT or bool(self.body.get("artifacts") or self.status_message)
+        """Whether a reader could take anything in it for the agent's word."""
+        if self.kind not in (TASK, STATUS):
+            return self.kind != ERROR
+        status, history = member(self.body, "status", dict), self.body.get("history") or []
+        user = "user" if self.dialect is RPC_03 else "ROLE_USER"
+        spoke = type(history) is not list or any(type(each) is not dict or each.get("role") != user for each in history)
+        return bool(spoke or self.body.get("artifacts") or status.get("message") or status.get("update"))
 
     @property
     def receipt(self) -> Any:
         return member(self.body, "metadata", dict).get(SLOT) if "metadata" in self.body else None
 
     @property
+    def reply_receipt(self) -> Any:
+        return member(self.body, "metadata", dict).get(REPLY_SLOT)
+
+    @property
     def is_occupied(self) -> bool:
-        """Whether something stands where our receipt goes."""
-        return self.kind in (TASK, STATUS) and type(self.body.get("metadata")) is dict and self.receipt is not None
+        """Whether something stands where our receipts go."""
+        if type(self.body.get("metadata")) is not dict:
+            return False
+        return self.reply_receipt is not None or (self.kind in (TASK, STATUS) and self.receipt is not None)
+
+    def artifact_parts(self, artifact: dict[str, Any]) -> list[Part]:
+        return (
+            self._in_either_version(artifact_parts, artifact) if self.form else artifact_parts(artifact, self.dialect)
+        )
+
+    def message_parts(self, message: dict[str, Any]) -> list[Part]:
+        return self._in_either_version(message_parts, message) if self.form else message_parts(message, self.dialect)
+
+    def _in_either_version(
+        self, read: Callable[[dict[str, Any], Dialect], list[Part]], holder: dict[str, Any]
+    ) -> list[Part]:
+        try:
+            return read(holder, self.dialect)
+        except Malformed:
+            return read(holder, RPC_1 if self.dialect is RPC_03 else RPC_03)
 
 
 def bounded_id(text: str) -> str:
@@ -95,13 +143,25 @@ def read_task_list(value: Any, dialect: Dialect) -> list[Event]:
 
 
 def read_payload(payload: dict[str, Any], path: Path, dialect: Dialect, *, bare_task: bool = False) -> Event:
+    """Some agents answer in another version's form than they were asked in."""
+    is_wrapped = not WRAPPERS.keys().isdisjoint(payload)
+    if is_wrapped and (bare_task or dialect is RPC_03):
+        if bare_task and payload.keys() != {"task"}:
+            raise Malformed("a task has members of another kind of event")
+        return replace(_unwrap(payload, path, dialect), form="wrapped")
     if bare_task:
         return _checked(TASK, payload, path, dialect)
-    if dialect is RPC_03:
-        kind = member(payload, "kind", str)
-        if kind not in _FOREIGN_MEMBERS:
-            raise Malformed("an event is of no known kind")
+    if is_wrapped:
+        return _unwrap(payload, path, dialect)
+    kind = member(payload, "kind", str)
+    if kind in _FOREIGN_MEMBERS and dialect is RPC_03:
         return _checked(kind, payload, path, dialect)
+    if kind in _FOREIGN_MEMBERS or (not kind and "id" in payload and type(payload.get("status")) is dict):
+        return replace(_checked(kind or TASK, payload, path, dialect), form="bare")
+    raise Malformed("an event is of no known kind")
+
+
+def _unwrap(payload: dict[str, Any], path: Path, dialect: Dialect) -> Event:
     if len(payload) == 1:
         ((name, body),) = payload.items()
         if name in WRAPPERS and type(body) is dict:

@@ -5,6 +5,8 @@ from collections.abc import Iterator
 
 from ..base.errors import Malformed
 
+# What servers put into Content-Encoding to say that there is none. No reader decodes any of these.
+NO_CODING = ("", "identity", "none", "null", "binary", "8bit", "utf-8", "utf8")
 _PIECE = 256 * 1024
 _SLICE = 8 * 1024  # zlib copies the unread input at every step, which on a whole body takes quadratic time
 _GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
@@ -12,10 +14,10 @@ _GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
 
 class Inflater:
     def __init__(self, content_encoding: str | None) -> None:
-        coding = (content_encoding or "identity").strip().lower()
-        if coding not in ("identity", "gzip", "x-gzip", "deflate"):
+        coding = (content_encoding or "").strip().lower()
+        self._active = coding not in NO_CODING
+        if self._active and coding not in ("gzip", "x-gzip", "deflate"):
             raise Malformed("the Content-Encoding is neither gzip nor deflate")
-        self._active = coding != "identity"
         if self._active:
             self._stream = zlib.decompressobj(_GZIP_OR_ZLIB)
         self._begun = False

@@ -15,7 +15,11 @@ _WIDE = re.compile("utf-?(16|32)(-?[bl]e)?", re.IGNORECASE)
 
 @lru_cache(64)
 def is_event_stream(content_type: str) -> bool:
-    return content_type.partition(";")[0].strip().lower() == "text/event-stream"
+    return content_type.partition(";")[0].strip().lower() == "text/event-stream" or is_json_lines(content_type)
+
+
+def is_json_lines(content_type: str) -> bool:
+    return content_type.partition(";")[0].strip().lower().endswith(("ndjson", "jsonl", "jsonlines"))
 
 
 def is_json(content_type: str) -> bool:

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from ..base.errors import Malformed
 from ..format import jsontext
+from .asked import Asked, read_asked
 from .calls import SEND, Call, read_call
 from .dialects import member
-from .digests import request_digest
 
 STARTS_LIKE_JSON = re.compile(rb"[\s\xef\xbb\xbf]*+(?:[{\[]|\Z)")
 # The caller chooses this label, so unlike a reply's it can be believed.
@@ -19,7 +19,7 @@ _NAMES_A_METHOD = re.compile(
 
 class OwnCall(NamedTuple):
     call: Call
-    digest: str | None  # of the message that it sends
+    asked: Asked | None  # the message that it sends
     blocks: bool  # it asks for a reply only once the task has ended or paused
 
 
@@ -32,7 +32,7 @@ def read_own_call(route: Call | None, path: str, body: bytes) -> OwnCall | None:
     if route is None and not STARTS_LIKE_JSON.match(body):
         return None
     try:
-        call = read_call(route, path, jsontext.loads(body) if body.strip() else None)
+        call = read_call(route, path, jsontext.loads_traffic(body)[0] if body.strip() else None)
     except Malformed:
         if route is None and not _NAMES_A_METHOD.search(body):
             return None
@@ -40,10 +40,10 @@ def read_own_call(route: Call | None, path: str, body: bytes) -> OwnCall | None:
     # MCP has a tasks/get and a tasks/cancel too, which name their task as taskId.
     if call is None or (call.dialect.rpc and not (call.sends or call.task_id) and "taskId" in call.params):
         return None
-    digest = request_digest(call.message, call.dialect) if call.sends else None
+    asked = read_asked(call) if call.sends else None
     blocks = call.operation == SEND and _asks_to_block(call)
     call.params = call.message = {}  # a stream may last for days
-    return OwnCall(call, digest, blocks)
+    return OwnCall(call, asked, blocks)
 
 
 def _asks_to_block(call: Call) -> bool:

@@ -25,14 +25,18 @@ _CARD_MEMBERS = frozenset(
 
 
 def read_frame(frame: Frame, dialect: Dialect) -> Event | None:
-    """For a frame with data. None is a keep-alive, in which no reader can find an event."""
+    """For a frame with data. None is a keep-alive, in which no reader can find an event.
+
+    It leaves `frame.data` without repeated members.
+    """
     if frame.is_error:
         if b"{" in frame.data and may_show_payload(jsontext.loads(frame.data)):
             raise Malformed("an error event holds a result")
         return Event(ERROR, {}, (), dialect)
     if frame.name not in (b"", b"message") and _NO_EVENT.fullmatch(frame.data):
         return None
-    return read_event(jsontext.loads(frame.data), dialect)
+    value, frame.data = jsontext.loads_traffic(frame.data)
+    return read_event(value, dialect)
 
 
 class ReplyReader:
@@ -61,7 +65,7 @@ class ReplyReader:
         """Gives none for an HTTP error or another API's reply."""
         if self._is_error_page(body):
             return []
-        value = jsontext.loads(body)
+        value = jsontext.loads_traffic(body)[0]
         if (self._failed and not may_show_payload(value)) or (self.maybe_foreign and not _shows_a_task(value)):
             return []
         if is_error(value) and not (self._call.dialect.rpc or self._call.streams):
@@ -72,7 +76,7 @@ class ReplyReader:
         """Gives none for an error."""
         if self._is_error_page(body):
             return []
-        value = jsontext.loads(body)
+        value = jsontext.loads_traffic(body)[0]
         failed = not may_show_payload(value) if self._failed else is_error(value)
         if failed and (type(value) is not dict or _CARD_MEMBERS.isdisjoint(value)):
             return []

@@ -29,7 +29,7 @@ def parse_request(
     try:
         if body and not media.reads_as_utf_8(body, charsets):
             raise Malformed("its charset is not UTF-8")
-        call = read_call(route, path, jsontext.loads(body) if body.strip() else None)
+        call = read_call(route, path, jsontext.loads_traffic(body)[0] if body.strip() else None)
         if call is not None:
             call.size = len(body)
         return call

@@ -8,9 +8,10 @@ import re
 from codecs import BOM_UTF8
 from collections.abc import Iterator, Mapping
 from functools import lru_cache
+from typing import NamedTuple
 
-from ..format.receipt import PRIOR_SLOT, SLOT
-from .events import Event, Path
+from ..format.receipt import PRIOR_SLOT, REPLY_SLOT, SLOT
+from .events import STATUS, TASK, Event, Path
 
 _SPACE = re.compile(r"[ \t\r\n]*")
 _value_at = json.JSONDecoder().raw_decode
@@ -20,8 +21,16 @@ _LINE_BREAKS = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}
 Edit = tuple[int, int, str]
 
 
-def set_receipts(data: bytes, changes: list[tuple[Event, bytes | None]]) -> bytes:
-    """Fills each event's slot, or with None empties it. What was there moves to the prior slot."""
+class Change(NamedTuple):
+    """What an event's two slots are to hold. None empties a slot."""
+
+    event: Event
+    receipt: bytes | None
+    reply_receipt: bytes | None = None
+
+
+def set_receipts(data: bytes, changes: list[Change]) -> bytes:
+    """What a task's own slot held moves to the prior slot."""
     data = data.removeprefix(BOM_UTF8)
     pieces: list[bytes | memoryview] = []
     uncopied, done = memoryview(data), 0
@@ -31,14 +40,14 @@ def set_receipts(data: bytes, changes: list[tuple[Event, bytes | None]]) -> byte
     return b"".join([*pieces, uncopied[done:]])
 
 
-def _edits(data: bytes, changes: list[tuple[Event, bytes | None]]) -> list[Edit]:
+def _edits(data: bytes, changes: list[Change]) -> list[Edit]:
     if len(changes) == 1:
-        event, receipt = changes[0]
+        event = changes[0].event
         if "metadata" not in event.body and (found := _straight_to(event.path).match(data)):
-            return [_edit("", found.end(), event, receipt)]
+            return [_edit("", found.end(), changes[0])]
     text = data.decode("latin-1")  # JSON's structure is ASCII, and so a position in the text is one in the bytes
-    wanted = {event.path: (event, receipt) for event, receipt in changes}
-    return [_edit(text, at, *wanted[path]) for path, at in _locate(text, _skip(text, 0), (), wanted)]
+    wanted = {change.event.path: change for change in changes}
+    return [_edit(text, at, wanted[path]) for path, at in _locate(text, _skip(text, 0), (), wanted)]
 
 
 @lru_cache(32)
@@ -62,19 +71,23 @@ def _locate(text: str, at: int, here: Path, wanted: Mapping[Path, object]) -> It
                 return
 
 
-def _edit(text: str, at: int, event: Event, receipt: bytes | None) -> Edit:
+def _edit(text: str, at: int, change: Change) -> Edit:
+    event, receipt, reply_receipt = change
     members = [f'"{SLOT}":{_one_line(receipt)}'] if receipt else []
+    if reply_receipt:
+        members.append(f'"{REPLY_SLOT}":{_one_line(reply_receipt)}')
     if "metadata" not in event.body:
         return at + 1, at + 1, f'"metadata":{{{",".join(members)}}},'
     start = next(start for name, _, start in _children(text, at) if name == "metadata")
     metadata, end = _value_at(text, start)
     if metadata:
-        occupied = metadata.get(SLOT) is not None
+        ours = (SLOT, REPLY_SLOT) if event.kind in (TASK, STATUS) else (REPLY_SLOT,)
+        occupied = SLOT in ours and metadata.get(SLOT) is not None
         for name, name_start, value_start in _children(text, start):
             value_end = _value_at(text, value_start)[1]
             if name == SLOT and occupied:
                 members.append(f'"{PRIOR_SLOT}":{text[value_start:value_end]}')
-            elif name != SLOT and not (name == PRIOR_SLOT and occupied):
+            elif name not in ours and not (name == PRIOR_SLOT and occupied):
                 members.append(text[name_start:value_end])
     return start, end, f"{{{','.join(members)}}}"
 

@@ -45,7 +45,7 @@ from a2a_receipts.wire.events import STATUS, TASK
 from a2a_receipts.wire.inflate import Inflater
 from a2a_receipts.wire.requests import Unreadable
 from a2a_receipts.wire.saved import read_saved
-from a2a_receipts.wire.splice import set_receipts
+from a2a_receipts.wire.splice import Change, set_receipts
 from a2a_receipts.wire.sse import Framer
 
 TARGETS = {}
@@ -227,7 +227,7 @@ def reply(data):
         if (earlier := metadata.pop(SLOT, None)) is not None:
             metadata[PRIOR_SLOT] = earlier
         metadata |= {SLOT: receipt} if receipt else {}
-        spliced = jsontext.loads(set_receipts(text.encode(), [(event, receipt and canonical(receipt))]))
+        spliced = jsontext.loads(set_receipts(text.encode(), [Change(event, receipt and canonical(receipt))]))
         assert json.dumps(spliced, sort_keys=True) == json.dumps(expected, sort_keys=True)
         assert outcome_of(read_saved(spliced)) == outcome
 

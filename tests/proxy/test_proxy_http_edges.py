@@ -101,7 +101,7 @@ async def test_a_corrupt_compressed_stream_breaks_off_with_a_stated_cause(identi
 @pytest.mark.parametrize("path", [CARD_PATH, "/extendedAgentCard", "/v1/card"])
 @pytest.mark.parametrize("in_pieces", [False, True])
 async def test_a_card_that_cannot_be_rewritten_is_withheld(identity, path, in_pieces):
-    reply = ok(b'{"name":"a","name":"a","skills":[],"url":"http://bypass"}', b"Content-Type: application/json\r\n")
+    reply = ok(b'{"name":"a","name":"b","skills":[],"url":"http://bypass"}', b"Content-Type: application/json\r\n")
     async with (
         answering(identity, *([reply[:-5], reply[-5:]] if in_pieces else [reply])) as (url, _),
         aiohttp.request("GET", url + path) as response,

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from a2a_receipts.format.receipt import PRIOR_SLOT, SLOT
 from a2a_receipts.wire.dialects import REST_1, RPC_1
 from a2a_receipts.wire.events import read_event, read_task_list
-from a2a_receipts.wire.splice import set_receipts
+from a2a_receipts.wire.splice import Change, set_receipts
 
 RECEIPT = b'{"r":1}'
 spaces = st.sampled_from(["", " ", "\r\n\t"])
@@ -31,7 +31,7 @@ values = st.recursive(
 
 
 def spliced(text, receipt=RECEIPT):
-    return set_receipts(text.encode(), [(read_event(json.loads(text), RPC_1), receipt)]).decode()
+    return set_receipts(text.encode(), [Change(read_event(json.loads(text), RPC_1), receipt)]).decode()
 
 
 @given(values, values, values, spaces)
@@ -74,5 +74,8 @@ def test_each_listed_task_gets_its_own_receipt(signed):
     text = json.dumps({"tasks": [{"id": str(index)} for index in range(len(signed))]}, indent=1)
     tasks = read_task_list(json.loads(text), REST_1)
     changes = [(task, task.task_id.encode()) for task, sign in zip(tasks, signed, strict=True) if sign]
-    found = [task.get("metadata") for task in json.loads(set_receipts(text.encode(), changes))["tasks"]]
+    found = [
+        task.get("metadata")
+        for task in json.loads(set_receipts(text.encode(), [Change(*each) for each in changes]))["tasks"]
+    ]
     assert found == [{SLOT: index} if sign else None for index, sign in enumerate(signed)]

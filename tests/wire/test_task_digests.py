@@ -10,9 +10,10 @@ from support import shared
 
 from a2a_receipts.base.errors import Malformed
 from a2a_receipts.format import jsontext
+from a2a_receipts.wire.asked import request_digest
 from a2a_receipts.wire.calls import read_call, read_route
 from a2a_receipts.wire.dialects import DIALECTS, REST_03, REST_1, RPC_03
-from a2a_receipts.wire.digests import TaskView, request_digest
+from a2a_receipts.wire.digests import TaskView
 from a2a_receipts.wire.events import read_event
 from a2a_receipts.wire.saved import read_saved
 from a2a_receipts.wire.sse import Framer

@@ -25,9 +25,10 @@ def receipts_client_middleware(
     allow_messages: bool = False,
     verify_cards: bool = False,
     strict: bool = False,
+    hold_stream: bool = False,
 ) -> ClientMiddlewareType:
     """For ClientSession(middlewares=[...]). A reply that is not accepted raises ReceiptRefused. See docs/clients.md."""
-    expected = Expectations(issuer, allow_messages=allow_messages, strict=strict)
+    expected = Expectations(issuer, allow_messages=allow_messages, strict=strict, hold_stream=hold_stream)
     client = Client(verifier, expected, enforce=enforce, on_verdict=on_verdict, verify_cards=verify_cards)
 
     async def middleware(request: ClientRequest, handler: ClientHandlerType) -> ClientResponse:

@@ -1,0 +1,49 @@
+"""The digests of a caller's message, behind the a2a.request claim. See docs/format.md."""
+
+from hashlib import sha256
+from typing import Any, NamedTuple
+
+from ..format.canonical import canonical_of_strings
+from ..format.claims import REQUEST, Claim
+from .calls import Call
+from .dialects import Dialect, member
+from .hashing import RunningParts, digest
+from .parts import Part, message_parts, written_parts
+
+_USUAL_MEMBERS = frozenset(("messageId", "role", "parts", "content", "kind", "metadata"))
+_ADDRESS_MEMBERS = ("contextid", "taskid", "referencetaskids")
+
+
+class Asked(NamedTuple):
+    digest: str  # of what the message says
+    address: str  # of where it was sent, too
+    prefix: str  # in HTTP+JSON, the path before the route
+    base: str  # the part of that which is known to name no tenant
+    tenantless: str  # the address, were the whole prefix to name no tenant
+
+    def claim(self) -> Claim:
+        made = {"type": REQUEST, "detail": "message", "evidence_sha256": self.digest, "address_sha256": self.address}
+        return made | {"base": self.base} if self.base else made
+
+
+def request_digest(message: dict[str, Any], dialect: Dialect) -> str:
+    return _digest(message, message_parts(message, dialect))
+
+
+def read_asked(call: Call) -> Asked:
+    message = call.message
+    parts = message_parts(message, call.dialect)
+    said, ids = _digest(message, parts), []
+    for name in sorted(message.keys() - _USUAL_MEMBERS):  # in every spelling that some reader takes
+        if (folded := name.casefold().replace("_", "")) in _ADDRESS_MEMBERS and message[name] not in (None, "", []):
+            ids.append([folded, message[name]])
+    integers = "" if len(parts) == 1 and "text" in parts[0] else RunningParts(parts).integers
+    tenant, segment = call.params.get("tenant") or "", call.prefix[len(call.root) :].rpartition("/")[2]
+    facts = {"ids": ids, "integers": integers, "path": segment, "request": said, "tenant": tenant}
+    address = digest(facts) if ids or tenant else sha256(canonical_of_strings(facts)).hexdigest()
+    return Asked(said, address, call.prefix, call.root, digest(facts | {"path": ""}) if segment else address)
+
+
+def _digest(message: dict[str, Any], parts: list[Part]) -> str:
+    message_id = canonical_of_strings(member(message, "messageId", str))
+    return sha256(b'{"messageId":%b,"parts":%b}' % (message_id, written_parts(parts))).hexdigest()

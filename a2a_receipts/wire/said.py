@@ -1,0 +1,66 @@
+"""All that a reply shows beside its outcome, in order: what stands behind the a2a.messages claim."""
+
+from collections.abc import Collection
+from contextlib import suppress
+from typing import Any
+
+from ..base.errors import Malformed
+from ..format.canonical import canonical
+from .asked import request_digest
+from .dialects import RPC_03, member
+from .events import Event
+from .hashing import RunningList, RunningParts, digest
+
+_MOST_HEARD = 1000
+
+
+def message_item(message: Any, event: Event) -> dict[str, Any]:
+    """A message that has no normal form is bound as it stands, so that no reader can be shown another."""
+    with suppress(Malformed):
+        if type(message) is dict:
+            message_id, parts = member(message, "messageId", str), RunningParts(event.message_parts(message))
+            return {"messageId": message_id, "sha256": parts.digest(), "integers": parts.integers}
+    return {"verbatim": message}
+
+
+class Said:
+    __slots__ = ("_items", "heard")
+
+    def __init__(self) -> None:
+        self._items: RunningList | None = None
+        self.heard: dict[str, None] = {}  # the request digests of the caller's messages in the history
+
+    def __bool__(self) -> bool:
+        return self._items is not None
+
+    def add(self, item: dict[str, Any]) -> None:
+        self._items = self._items or RunningList()
+        self._items.add(canonical(item, rounding=True))
+
+    def add_history(self, task: Event, status_item: dict[str, Any] | None) -> None:
+        """Some servers end the history with the status message, which is bound elsewhere."""
+        history = task.body.get("history")
+        messages = history if type(history) is list else [] if history is None else [history]
+        for place, message in enumerate(messages, 1):
+            if not self._hear(message, task):
+                item = message_item(message, task)
+                if place < len(messages) or item != status_item:
+                    self.add(item)
+
+    def digest(self, context_id: str, listed: Collection[str]) -> str | None:
+        """`listed` are the request digests that the receipt has anyway. None if nothing is left to bind."""
+        unlisted = self.heard.keys() - listed
+        if not (self._items or unlisted):
+            return None
+        said = (self._items or RunningList()).digest()
+        return digest({"contextId": context_id, "said": said, "unlisted": sorted(unlisted)})
+
+    def _hear(self, message: Any, task: Event) -> bool:
+        role = message.get("role") if type(message) is dict else None
+        if role != ("user" if task.dialect is RPC_03 else "ROLE_USER") or len(self.heard) >= _MOST_HEARD:
+            return False
+        try:
+            self.heard[request_digest(message, task.dialect)] = None
+        except Malformed:
+            return False
+        return True
