@@ -121,6 +121,8 @@ class ServerCall:
             self._issuer.unanswered.remove(self._sent)
 
     def _receipts_for(self, event: Event, view: TaskView, whole: bool) -> Steps[tuple[bytes | None, bytes | None]]:
+        if view.unusual and self.call.may_be_foreign and not self.call.names_extension:
+            return None, None  # any API may have a task whose state is "completed"
         if view.closing and not view.is_kept_by(view.closing):
             raise Malformed("the closing task takes back what the stream said")
         view = view.closing or view

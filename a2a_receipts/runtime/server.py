@@ -112,6 +112,7 @@ class Server:
             call.yields_tasks = False  # some servers would route it out of the agent's paths, so it is not for signing
         fetch = self._fetcher(request, call)
         call.raw_path, asked_in = request.raw_path, headers_naming_extension(request.headers)
+        call.names_extension = bool(asked_in)
         progress = bool(asked_in and headers_naming_extension(request.headers, PROGRESS_URI))
         state = ServerCall(call, self.issuer, self._limits, can_fetch=fetch is not None, signs_progress=progress)
         if refusal := await self.run(fetch, state.admit(self._admission)):

@@ -74,6 +74,7 @@ class Call:
     prefix: str = ""  # in HTTP+JSON, the path before the route and any /v1
     root: str = ""  # the part of that where A2A is known to be served; the rest is the tenant
     raw_path: str = ""  # as it was sent
+    names_extension: bool = False  # the caller asks for receipts
     sends: bool = field(init=False)
     streams: bool = field(init=False)
     yields_tasks: bool = field(init=False)

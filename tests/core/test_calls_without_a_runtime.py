@@ -47,7 +47,7 @@ def test_what_the_server_signs_the_client_accepts():
     issuer = Issuer(DID, LIMITS, signs_cheaply=True, names_issuers=False)
     server = ServerCall(read_call(None, "/", request), issuer, LIMITS, can_fetch=False)
     assert drive(server.admit(Admission("refuse", LIMITS, single_use=False, names_issuers=False)), met) is None
-    ((_, receipt),) = drive(server.receive(server.call.read_reply(reply(task=task())), 0), met)
+    ((_, receipt, _),) = drive(server.receive(server.call.read_reply(reply(task=task())), 0), met)
     assert [type(each) for each in met if type(each) is not needs.Compute] == [needs.InTime, needs.Sign, needs.Keep]
 
     for text, accepted in (("answer", True), ("forged", False)):

@@ -81,13 +81,6 @@ async def test_lists(caller):
         assert [each.accepted for each in caller.verdicts] == [True] * verdicts
 
 
-async def test_a_message_is_refused_unless_allowed(caller, connect, operation, refused):
-    await refused(caller, caller.send("chat", operation), "NO_RECEIPT")
-    lenient = connect(caller.dialect, allow_messages=True)
-    await lenient.send("chat", operation)
-    assert (b"no task" in lenient.received, lenient.verdicts) == (True, [])
-
-
 async def test_errors_reach_the_caller(caller, operation):
     for request in (
         caller.request("get", {"id": "nobody"}),

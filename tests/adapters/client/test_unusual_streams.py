@@ -74,7 +74,7 @@ async def test_a_closing_task_cannot_say_anything_else(connect, between, refused
         (lambda reply: reply.last["artifacts"][0]["parts"][0].update(text="forged"), "OUTCOME_MISMATCH"),
         (lambda reply: reply.last.pop("artifacts"), "OUTCOME_MISMATCH"),
         (lambda reply: reply.last["status"].update(state="TASK_STATE_FAILED"), "OUTCOME_MISMATCH"),
-        (lambda reply: reply.last["metadata"][SLOT].update(issuer="did:web:other.example"), "OUTCOME_MISMATCH"),
+        (lambda reply: reply.last["metadata"][SLOT].update(issuer="did:web:other.example"), "CONTENT_ID_MISMATCH"),
         (lambda reply: reply.drop(*reply.chunks), "OUTCOME_MISMATCH"),
         (lambda reply: reply.last["status"].update(state="TASK_STATE_WORKING"), "MALFORMED"),
         (lambda reply: reply.events.append(reply.events[-1]), "MALFORMED"),

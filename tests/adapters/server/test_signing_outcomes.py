@@ -246,7 +246,6 @@ async def test_a_stream_that_dies_has_no_receipt_but_the_next_read_does(start, a
 
 
 UNSIGNABLE = {
-    "a message": encode("message", message(), "1.0-jsonrpc"),
     "not JSON": b"<html>",
     "duplicates": encode("task", DONE, "1.0-jsonrpc").replace(b'"id": "t"', b'"id": "t", "id": "u"'),
     "deep": b'{"result":' + b"[" * 5000 + b"]" * 5000 + b"}",
