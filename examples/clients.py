@@ -23,14 +23,14 @@ def hello():
 
 
 async def with_aiohttp(url, issuer):
-    checks = receipts_client_middleware(issuer=issuer, on_verdict=print)
+    checks = receipts_client_middleware(issuer=issuer, strict=True, on_verdict=print)
     async with aiohttp.ClientSession(middlewares=[checks]) as session:
         response = await session.post(url, json=hello(), headers={"A2A-Version": "1.0"})
         return await response.json()
 
 
 async def with_httpx(url, issuer):
-    transport = ReceiptsTransport(issuer=issuer, on_verdict=print)
+    transport = ReceiptsTransport(issuer=issuer, strict=True, on_verdict=print)
     async with httpx.AsyncClient(transport=transport) as http:
         response = await http.post(url, json=hello(), headers={"A2A-Version": "1.0"})
         return response.json()

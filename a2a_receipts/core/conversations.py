@@ -22,7 +22,7 @@ _ENTRY_BYTES = 400
 class Conversation:
     taken: list[Asked] = field(default_factory=list)  # our messages that were answered with the task
     in_doubt: list[Asked] = field(default_factory=list)  # those that were sent, but met an error or silence
-    explained: list[str] = field(default_factory=list)  # the requests in the last receipt that we accepted
+    explained: list[str] = field(default_factory=list)  # the requests that accepted receipts have listed
     awaits_answer: bool = False  # the agent asked for input, and no reply has shown that it got any
 
     def judge(self, verdict: Verdict, due: list[Asked], state: str, *, strict: bool) -> Verdict:
@@ -32,7 +32,8 @@ class Conversation:
         listed, ours = binding.request_digests(receipt), [*self.taken, *self.in_doubt, *due]
         if due:
             verdict = replace(verdict, not_checked=tuple(filter(binding.ANY_REQUEST.__ne__, verdict.not_checked)))
-        if any(each.digest not in listed for each in due):
+        # A replica with another ledger may not know an earlier turn, for which we hold the receipt of a pause.
+        if any(each.digest not in listed and (each is due[-1] or each.digest not in self.explained) for each in due):
             return _mismatch(verdict, "the receipt does not answer the message that was sent")
         for asked in dict.fromkeys(each for each in ours if each.digest in listed):
             verdict = _judge_address(verdict, receipt, asked, strict=strict)
@@ -85,8 +86,10 @@ class Conversations:
             )
 
     def accepted(self, key: Key, listed: list[str]) -> None:
-        if len(listed) > 1:
-            self._put(key, replace(self.get(key), explained=listed))
+        known = self.get(key)
+        if known.taken or len(listed) > 1:
+            known.explained = list(dict.fromkeys([*known.explained, *listed]))[: self._cap + 1]
+            self._put(key, known)
 
     def _put(self, key: Key, known: Conversation) -> None:
         self._known.put(key, known, _ENTRY_BYTES * (len(known.taken) + len(known.in_doubt) + len(known.explained)))

@@ -68,6 +68,7 @@ class Intermediary:
         self.upstream, self.session = upstream, session
         self.url = ""
         self.edit_request = None  # bytes to bytes
+        self.edit_path = None
         self.edit_replies = []  # each changes a Reply in place, one an exchange
         self.requests = []
 
@@ -81,7 +82,7 @@ class Intermediary:
             body, self.edit_request = self.edit_request(body), None
         edit = self.edit_replies.pop(0) if self.edit_replies else None
         headers = {name: value for name, value in request.headers.items() if name.lower() not in NOT_FORWARDED}
-        url = self.upstream + request.raw_path
+        url, self.edit_path = self.upstream + (self.edit_path or str)(request.raw_path), None
         async with self.session.request(request.method, url, data=body or None, headers=headers) as answer:
             head = {"Content-Type": answer.headers.get("Content-Type", "text/plain")}
             if edit:

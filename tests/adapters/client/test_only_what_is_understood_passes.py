@@ -97,7 +97,7 @@ async def test_a_later_turn_whose_reply_was_only_lost(caller, between):
     await caller.send("b", taskId=task_id)
     await caller.poll(task_id, "completed")
     (verdict,) = caller.verdicts
-    assert verdict.accepted and not any("message" in each and "history" not in each for each in verdict.not_checked)
+    assert verdict.accepted and not any("message" in each for each in verdict.not_checked)
 
 
 @pytest.mark.parametrize("then", ["answers again", "cancels", "had finished"])

@@ -18,6 +18,11 @@ def strip(reply):
     del reply.last["metadata"][SLOT]
 
 
+def as_released(edit=lambda reply: None):
+    """Also leaves a pause unsigned, as the first release does."""
+    return lambda reply: (edit(reply), reply.last.pop("metadata"))
+
+
 def add_content(reply):
     reply.parts[0]["data"] = {"pay": "me"}
 
@@ -76,6 +81,7 @@ async def test_an_edited_request(caller, between, operation, refused):
 
 async def test_an_edited_first_turn_is_caught_at_the_end_of_the_second(caller, between, operation, refused):
     between.edit_request = lambda body: body.replace(b"alice", b"mallory")
+    between.tamper(as_released())
     task_id = await caller.begin("alice pause", operation)
     await refused(caller, caller.send("yes", operation, taskId=task_id), "REQUEST_MISMATCH")
 
@@ -104,15 +110,14 @@ DROPS = {"first": [0], "middle": [1], "last": [2], "an artifact": [3, 4], "all":
 
 
 async def test_dropped_chunks(caller, between, refused):
-    for name, places in DROPS.items():
+    for places in DROPS.values():
         for opening in (True, False):
 
             def drop(reply, places=places, opening=opening):
                 reply.drop(*(reply.chunks[place] for place in places), *([] if opening else reply.events[:1]))
 
             between.tamper(drop)
-            code = "OUTCOME_MISMATCH" if name != "first" else "MALFORMED" if opening else "PARTIAL_VIEW"
-            await refused(caller, caller.send("a-b-c d-e", "stream"), code)
+            await refused(caller, caller.send("a-b-c d-e", "stream"), "OUTCOME_MISMATCH")
 
 
 async def test_chunks_dropped_or_edited_on_a_second_turn(caller, between, operation, refused):
@@ -136,7 +141,7 @@ def set_state(caller, reply, state):
 
 
 async def test_an_artifact_dropped_after_a_pause_of_the_other_kind(caller, between, operation, refused):
-    between.tamper(lambda reply: set_state(caller, reply, "auth-required"))
+    between.tamper(as_released(lambda reply: set_state(caller, reply, "auth-required")))
     task_id = await caller.begin("earlier pause", operation)
     between.tamper(lambda reply: reply.drop(reply.chunks[0]))
     await refused(caller, caller.send("a b", "stream", taskId=task_id), "OUTCOME_MISMATCH")
@@ -189,7 +194,7 @@ async def test_a_card_cannot_pass_as_an_error(connect, between, refused):
 
 
 async def test_a_chunk_edited_on_the_first_turn(caller, between, refused):
-    between.tamper(edit_text)
+    between.tamper(as_released(edit_text))
     task_id = await caller.begin("earlier pause", "stream")
     await refused(caller, caller.send("a", "stream", taskId=task_id), "OUTCOME_MISMATCH")
 
@@ -237,10 +242,10 @@ async def test_a_task_turned_into_a_message(caller, connect, between, operation,
     await lenient.send("chat", operation)
     message = bytes(lenient.received)
     between.tamper(lambda reply: setattr(reply, "raw", message))
-    await refused(caller, caller.send("a", operation), "NO_RECEIPT")
+    await refused(caller, caller.send("a", operation), "REQUEST_MISMATCH")
     if operation == "stream":
         between.tamper(lambda reply: reply.events.__setitem__(-1, parse(message)[0]))
-        await refused(lenient, lenient.send("a", operation), "MALFORMED")
+        await refused(lenient, lenient.send("a", operation), "NO_RECEIPT")
 
 
 async def test_another_issuer_with_a_valid_did(connect, between, signer, operation, refused, tmp_path):
@@ -360,7 +365,7 @@ async def test_a_route_that_any_api_may_have_is_checked_once_it_shows_a_task(con
     for edit, code in [
         (strip, "NO_RECEIPT"),
         (lambda reply: reply.last.update(status="done"), "MALFORMED"),
-        (lambda reply: setattr(reply, "raw", b'{"task": %b}' % reply.encode()), "MALFORMED"),
+        (lambda reply: setattr(reply, "raw", b'{"task": %b}' % reply.encode()), "OUTCOME_MISMATCH"),
         (lambda reply: setattr(reply, "raw", b"[%b]" % reply.encode()), "MALFORMED"),
     ]:
         between.tamper(edit)
