@@ -68,7 +68,7 @@ async def three_agents(folder, on_verdict):
             stack.push_async_callback(runner.cleanup)
             await web.TCPSite(runner, "127.0.0.1", 0).start()
             url = f"http://127.0.0.1:{runner.addresses[0][1]}"
-            checks = receipts_client_middleware(verifier, issuer=identity.did, on_verdict=on_verdict)
+            checks = receipts_client_middleware(verifier, issuer=identity.did, strict=True, on_verdict=on_verdict)
             session = await stack.enter_async_context(ClientSession(url, middlewares=[checks]))
         yield session
 

@@ -22,7 +22,7 @@ async def make_bundle(
     """`name` is a task's id, or the content_id of one of its receipts."""
     if not (found := find_issued(reader, name)):
         raise not_found(name)
-    if not (found := [row for row in found if not reply_key(stored_receipt(row))]):
+    if reply_key(stored_receipt(found[0])):
         raise ConfigError("a bundle is made for a finished task, and the ledger has only a pause or a message for this")
     task_id = stored_receipt(found[0])["task_id"]
     scopes = {row.scope for row in found}  # another tenant's task may have the same id

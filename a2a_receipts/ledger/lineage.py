@@ -10,6 +10,7 @@ from ..base.limits import Limits
 from ..format.receipt import SHA256_HEX, Receipt
 from ..verify.chain import Cited, cited_by
 from .reader import Filter, Issued, LedgerReader, Received, stored_receipt
+from .schema import reply_key
 
 
 class Step(NamedTuple):
@@ -28,10 +29,10 @@ def _filters(name: str) -> list[Filter]:
 
 
 def find_issued(reader: LedgerReader, name: str) -> list[Issued]:
-    """`name` is a content_id, or else a task's id."""
+    """`name` is a content_id, or else a task's id. Once a task has ended, its reply receipts are left out."""
     for only in _filters(name):
         if rows := list(islice(reader.issued(only), Limits.tree_receipts)):
-            return rows
+            return [row for row in rows if not reply_key(stored_receipt(row))] or rows
     return []
 
 
