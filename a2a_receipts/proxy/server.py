@@ -5,6 +5,7 @@ import gc
 import logging
 import signal
 import socket
+import sys
 from collections.abc import Callable
 from contextlib import AsyncExitStack, ExitStack
 from functools import partial
@@ -101,6 +102,7 @@ class _Server:
         # Calls in flight are not garbage, and by default the collector would look through them at every third call.
         gc.freeze()
         gc.set_threshold(20_000)
+        sys.setswitchinterval(0.001)  # so that a thread which reads a large task hands back to the event loop soon
         asyncio.run(self._serve(link))
 
     async def _serve(self, link: Link | None) -> None:

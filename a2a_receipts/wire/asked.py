@@ -8,7 +8,7 @@ from ..format.claims import REQUEST, Claim
 from .calls import Call
 from .dialects import Dialect, member
 from .hashing import RunningParts, digest
-from .parts import Part, message_parts, written_parts
+from .parts import Part, message_parts
 
 _USUAL_MEMBERS = frozenset(("messageId", "role", "parts", "content", "kind", "metadata"))
 _ADDRESS_MEMBERS = ("contextid", "taskid", "referencetaskids")
@@ -37,7 +37,7 @@ def read_asked(call: Call) -> Asked:
     for name in sorted(message.keys() - _USUAL_MEMBERS):  # in every spelling that some reader takes
         if (folded := name.casefold().replace("_", "")) in _ADDRESS_MEMBERS and message[name] not in (None, "", []):
             ids.append([folded, message[name]])
-    integers = "" if len(parts) == 1 and "text" in parts[0] else RunningParts(parts).integers
+    integers = "" if _is_one_text(parts) else RunningParts(parts).integers
     tenant, segment = call.params.get("tenant") or "", call.prefix[len(call.root) :].rpartition("/")[2]
     facts = {"ids": ids, "integers": integers, "path": segment, "request": said, "tenant": tenant}
     address = digest(facts) if ids or tenant else sha256(canonical_of_strings(facts)).hexdigest()
@@ -45,5 +45,9 @@ def read_asked(call: Call) -> Asked:
 
 
 def _digest(message: dict[str, Any], parts: list[Part]) -> str:
-    message_id = canonical_of_strings(member(message, "messageId", str))
-    return sha256(b'{"messageId":%b,"parts":%b}' % (message_id, written_parts(parts))).hexdigest()
+    said = {"messageId": member(message, "messageId", str), "parts": parts}
+    return sha256(canonical_of_strings(said)).hexdigest() if _is_one_text(parts) else digest(said)
+
+
+def _is_one_text(parts: list[Part]) -> bool:
+    return len(parts) == 1 and "text" in parts[0]

@@ -5,7 +5,6 @@ from typing import Any
 
 from ..base.encoding import from_base64
 from ..base.errors import Malformed
-from ..format.canonical import canonical, canonical_of_strings
 from .dialects import REST_03, RPC_03, Dialect, camel_case_in_rpc_03, exact_case, member, objects
 
 Part = dict[str, Any]
@@ -27,18 +26,11 @@ def message_parts(message: dict[str, Any], dialect: Dialect) -> list[Part]:
     return _normal_parts(message, ours, dialect)
 
 
-def written_parts(parts: list[Part]) -> bytes:
-    """The canonical form of parts that are in normal form."""
-    if len(parts) == 1 and "data" not in parts[0]:
-        return canonical_of_strings(parts)
-    return canonical(parts, rounding=True)
-
-
 def _normal_parts(holder: dict[str, Any], name: str, dialect: Dialect) -> list[Part]:
-    parts = objects(holder, name)
-    if len(parts) == 1 and len(parts[0]) == 1 and type(parts[0].get("text")) is str:
-        return parts
-    return [_normal(part, dialect) for part in parts]
+    match holder.get(name):
+        case [{"text": str()} as part] if len(part) == 1:
+            return [part]
+    return [_normal(part, dialect) for part in objects(holder, name)]
 
 
 def _normal(part: dict[str, Any], dialect: Dialect) -> Part:

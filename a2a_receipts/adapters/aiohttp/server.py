@@ -87,7 +87,7 @@ def _mounts(request: web.Request) -> tuple[str, ...]:
 
 async def _read_chunk(request: web.BaseRequest) -> bytes:
     try:
-        return await request.content.readany()
+        return b"" if (content := request.content).at_eof() and not content.exception() else await content.readany()
     except web.RequestPayloadError:
         raise Malformed("its body does not fit its Content-Encoding or Transfer-Encoding") from None
 
