@@ -1,11 +1,15 @@
 """Gives each receipt or task in a file its verdict. Nothing is printed here."""
 
+import logging
 import re
 from collections.abc import AsyncIterator, Iterable, Iterator
 from typing import Any, NamedTuple
 
+from ..base import telemetry
 from ..base.encoding import printable
 from ..base.errors import Malformed
+from ..evidence.file import is_evidence
+from ..evidence.replay import check_evidence
 from ..format import jsontext
 from ..format.receipt import SLOT
 from ..format.results import Reason
@@ -38,6 +42,12 @@ class Checked(NamedTuple):
 
 
 Job = tuple[str, Record | Checked]  # a file's name, and a record in it or a verdict that needs no more work
+
+
+def keep_verdicts_out_of_the_log() -> None:
+    """A client logs each refusal. With no handler at all, that would repeat ours on standard error."""
+    if not telemetry.log.hasHandlers():
+        telemetry.log.addHandler(logging.NullHandler())
 
 
 def jobs_in(file: str, records: Iterable[Record]) -> Iterator[Job]:
@@ -79,6 +89,9 @@ async def check_job(verifier: Verifier, job: Job, dialect: str | None, rules: Bu
 
 async def _check(verifier: Verifier, value: Any, dialect: str | None) -> Verdict:
     """A file does not say what it holds, so nothing passes that its next reader could take for something else."""
+    if is_evidence(value):
+        keep_verdicts_out_of_the_log()
+        return await check_evidence(value, verifier, dialect)
     if type(value) is not dict or not _signs_of_traffic(value):
         return await verifier.verify_value(value)
     if member := _task_array(value):

@@ -1,0 +1,1 @@
+"""Evidence files: a message and its replies, kept so that they can be checked again. See docs/evidence-file.md."""

@@ -1,0 +1,90 @@
+"""One message, followed to its answer. A live call and the replay of a file both take these steps."""
+
+import json
+from collections.abc import Awaitable, Callable
+from typing import Any, NamedTuple
+
+from yarl import URL
+
+from ..base.errors import Malformed, ReceiptsError
+from ..base.limits import Limits
+from ..verify.binding import no_receipt
+from ..verify.verdict import ReceiptRefused, Verdict
+from ..wire import media
+from ..wire.calls import Call, read_route
+from ..wire.dialects import PAUSED, TERMINAL
+from ..wire.events import ERROR, MESSAGE, STATUS, TASK, Event
+from ..wire.own_calls import read_own_call
+from ..wire.replies import ReplyReader, read_frame
+from ..wire.sse import Frame, Framer
+
+
+class Request(NamedTuple):
+    method: str
+    url: URL
+    version: str  # its A2A-Version header
+    body: bytes
+
+    def read(self) -> Call:
+        route = read_route(self.method, self.url.path, self.url.raw_query_string, self.version)
+        if not (own := read_own_call(route, self.url.path, self.body)):
+            raise Malformed("the request is not an A2A call")
+        return own.call
+
+
+class Reply(NamedTuple):
+    status: int
+    content_type: str
+    body: bytes
+    fetched: "Reply | None" = None  # the whole task, if the client had to ask for it to check this reply
+
+    def frames(self) -> list[Frame]:
+        framer = Framer(Limits.event_bytes)
+        return [frame for frame in (*framer.feed(self.body), *framer.close()) if frame.data]
+
+
+class Answered(NamedTuple):
+    verdict: Verdict  # accepted
+    events: list[Event]  # of the reply that the verdict is on
+    state: str | None  # None for a Message
+
+
+class AgentError(ReceiptsError):
+    """The agent answered with an A2A or an HTTP error. Nobody signs those."""
+
+    def __init__(self, reply: Reply) -> None:
+        super().__init__(f"the agent answered with an error (HTTP {reply.status})")
+        self.reply = reply
+
+
+# Takes a request through a strict client, and gives the reply with its verdicts. Raises ReceiptRefused.
+Send = Callable[[Request], Awaitable[tuple[Reply, list[Verdict]]]]
+
+
+def written(value: Any) -> bytes:
+    return json.dumps(value, separators=(",", ":")).encode()
+
+
+async def follow(message: Request, send: Send) -> Answered:
+    """Polls for as long as the task runs. Raises ReceiptRefused or AgentError."""
+    request = message
+    while True:
+        reply, verdicts = await send(request)
+        events = _events(request.read(), reply)
+        if not events or events[-1].kind == ERROR:
+            raise AgentError(reply)
+        state = next((each.state for each in reversed(events) if each.kind in (TASK, STATUS)), None)
+        if events[0].kind == MESSAGE or state in TERMINAL | PAUSED:
+            if not verdicts:
+                raise ReceiptRefused(no_receipt("the reply carries no receipt"))
+            return Answered(verdicts[-1], events, state)
+        method, path, body = message.read().get_task_request(events[0].task_id)
+        url = URL(f"{message.url.origin()}{path}", encoded=True).with_query(message.url.query)
+        request = Request(method, url, message.version, body or b"")
+
+
+def _events(call: Call, reply: Reply) -> list[Event]:
+    if call.streams and media.is_event_stream(reply.content_type):
+        return [event for frame in reply.frames() if (event := read_frame(frame, call.dialect))]
+    reader = ReplyReader(call, reply.status, reply.content_type, compressed=False, maybe_foreign=False)
+    return reader.read_events(reply.body)

@@ -1,0 +1,83 @@
+"""Checks an evidence file by playing it to the client that checks live replies. Nothing is sent anywhere."""
+
+from collections.abc import AsyncIterator
+from typing import Any
+
+from multidict import CIMultiDict
+from yarl import URL
+
+from ..base.errors import Malformed
+from ..format.results import Reason
+from ..runtime.client import Client
+from ..verify.binding import ambiguous, no_receipt
+from ..verify.expectations import Expectations
+from ..verify.verdict import ReceiptRefused, RefusalCode, Verdict
+from ..verify.verifier import Verifier
+from .exchange import AgentError, Reply, Request, follow
+from .file import read_evidence
+
+_HOLDERS_WORD = "where the request was sent: the file's URL is only its holder's word"
+
+
+async def check_evidence(evidence: dict[str, Any], verifier: Verifier, dialect: str | None = None) -> Verdict:
+    """Whatever the file holds, it returns a verdict."""
+    try:
+        request, replies = read_evidence(evidence)
+        if dialect not in (None, request.read().dialect.name):
+            raise Malformed(f"the request is not in the dialect {dialect}")
+        replay = _Replay(replies, verifier)
+        verdict = (await follow(request, replay.send)).verdict
+    except ReceiptRefused as refused:
+        return refused.verdict
+    except AgentError as error:
+        return no_receipt(str(error))
+    except Malformed as error:
+        return Verdict(Reason.MALFORMED, str(error))
+    if replay.unread:
+        return ambiguous(verdict, Malformed("the file holds a reply that the call had no need of"))
+    return verdict.leaving_open(_HOLDERS_WORD)
+
+
+class _OneIssuer(Expectations):
+    """The file's URL proves nothing, so the policy alone says who may sign. But the verdict names only one signer."""
+
+    _first: str | None = None
+
+    def judge_issuer(self, verdict: Verdict, url: URL, did: str) -> Verdict:
+        self._first = self._first or did
+        if did == self._first:
+            return verdict
+        return verdict.refused(RefusalCode.UNEXPECTED_ISSUER, "the file's replies are signed by different issuers")
+
+
+class _Replay:
+    def __init__(self, replies: list[Reply], verifier: Verifier) -> None:
+        self.unread = sum(2 if reply.fetched else 1 for reply in replies)
+        self._replies = iter(replies)
+        self._verdicts: list[Verdict] = []
+        expected = _OneIssuer(None, allow_messages=False, strict=True)
+        self._client = Client(verifier, expected, enforce=True, on_verdict=self._verdicts.append, verify_cards=False)
+
+    async def send(self, request: Request) -> tuple[Reply, list[Verdict]]:
+        if (reply := next(self._replies, None)) is None:
+            raise ReceiptRefused(no_receipt("the file ends before the agent's answer"))
+        has_fetched = False
+
+        async def ask(method: str, path: str, body: bytes | None) -> bytes:
+            nonlocal has_fetched
+            if reply.fetched is None:
+                raise Malformed("the file does not hold it")
+            has_fetched = True
+            return reply.fetched.body
+
+        async def chunks() -> AsyncIterator[bytes]:
+            yield reply.body
+
+        self._verdicts.clear()
+        headers = CIMultiDict({"A2A-Version": request.version})
+        if not (pending := await self._client.begin(request.method, request.url, headers, request.body, ask)):
+            raise Malformed("the request is not an A2A call")
+        await pending.check_head(reply.status, CIMultiDict({"Content-Type": reply.content_type}), decoded=True)
+        passed = b"".join([chunk async for chunk in pending.checked(chunks())])
+        self.unread -= 1 + has_fetched
+        return reply._replace(body=passed), self._verdicts
