@@ -19,7 +19,7 @@ _HEADINGS = {
     UNVERIFIABLE: "UNVERIFIABLE_KEY, not accepted",
     FAILED: "INVALID",
 }
-_ADVICE = {
+KEY_ADVICE = {
     Reason.DID_UNRESOLVABLE: "This neither proves nor disproves the receipt. "
     "Try again later, or give the issuer's document with --did-documents.",
     Reason.KEY_NOT_IN_DID_DOCUMENT: "The issuer does not publish this key under that id, so anyone could have signed.",
@@ -52,6 +52,12 @@ def causes(verdict: Verdict) -> list[str]:
     return [printable(f"{code}: {detail}", _SENTENCE_CHARS) for code, detail in (*failed, *verdict.refusals)]
 
 
+def signed_by(verdict: Verdict) -> str:
+    assert verdict.issuer and verdict.receipt
+    task_id, issued_at = printable(verdict.receipt["task_id"]), printable(verdict.receipt["issued_at"])
+    return f"signed by {printable(verdict.issuer)} for task {task_id}, dated {issued_at}"
+
+
 class Tally:
     """What is kept of verdicts that have been printed."""
 
@@ -82,12 +88,11 @@ class Tally:
 def in_words(checked: Checked) -> list[str]:
     verdict = checked.verdict
     notes = causes(verdict)
-    if verdict.reason in _ADVICE and not verdict.refusals:  # no retry would lift a refusal
+    if verdict.reason in KEY_ADVICE and not verdict.refusals:  # no retry would lift a refusal
         in_bundle = checked.part and verdict.reason is Reason.DID_UNRESOLVABLE
-        notes.append(_BUNDLE_ADVICE if in_bundle else _ADVICE[verdict.reason])
+        notes.append(_BUNDLE_ADVICE if in_bundle else KEY_ADVICE[verdict.reason])
     if verdict.issuer and verdict.receipt:
-        task_id, issued_at = printable(verdict.receipt["task_id"]), printable(verdict.receipt["issued_at"])
-        notes.append(f"signed by {printable(verdict.issuer)} for task {task_id}, dated {issued_at}")
+        notes.append(signed_by(verdict))
     if checked.in_held_checkpoint:
         notes.append("It lies in a checkpoint that you held.")
     elif checked.in_held_checkpoint is not None and (

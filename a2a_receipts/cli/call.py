@@ -1,0 +1,169 @@
+"""a2a-receipts call: joins the card (call_card.py), the exchange (call_session.py) and printing (call_report.py)."""
+
+import argparse
+import asyncio
+import json
+import os
+import re
+import ssl
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from aiohttp import ClientError, ClientSession, ClientTimeout, DummyCookieJar, TCPConnector
+from multidict import CIMultiDict
+
+from ..base.atomic import create_file, replace_file
+from ..base.errors import ConfigError, Malformed
+from ..evidence.exchange import AgentError, Answered, Request, follow
+from ..evidence.file import write_evidence
+from ..format import jsontext
+from ..verify.expectations import Expectations
+from ..verify.verdict import ReceiptRefused
+from . import FAILED, complain
+from .call_card import CallFailed, find_interface, http_url, message_request, same_origin
+from .call_report import answer_in_words, as_json, error_in_words, refusal_in_words
+from .call_session import Line
+from .checking import keep_verdicts_out_of_the_log
+from .reporting import exit_code
+from .trust_options import add_policy_options, add_resolver_options, trust_from
+
+_HEADER = re.compile(r"([\w!#$%&'*+.^`|~-]+):[ \t]*([\t -~]*)", re.ASCII)
+_SHORTEST_SECRET = 6  # hiding every shorter word would garble an error
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("url", metavar="URL", help="the agent's base URL, or its card's")
+    add("text", metavar="TEXT", help="the message")
+    add("--stream", action="store_true", help="ask for a stream; the answer is still shown only once it is accepted")
+    add("--issuer", metavar="DID", help="who must have signed; by default, the did:web of URL")
+    add("--save", type=Path, metavar="FILE", help="keep the request and the reply, for verify to check later")
+    add("--json", action="store_true", help="print the verdict and the answer as one JSON object")
+    add("--header", action="append", default=[], metavar="'NAME: VALUE'", help="sent only to URL's origin; repeatable")
+    add("--data", action="append", default=[], metavar="JSON", help="add a data part; repeatable")
+    add("--task", metavar="ID", help="continue this task")
+    add("--context", metavar="ID", help="continue this conversation")
+    add("--timeout", type=float, default=300, metavar="SECONDS", help="give up after this long (default: 300)")
+    add_resolver_options(parser)
+    add_policy_options(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    keep_verdicts_out_of_the_log()
+    call = _Call(args)
+    try:
+        return asyncio.run(call.report())
+    finally:
+        if args.save and call.request:
+            data = write_evidence(call.request, call.line.replies)
+            replace_file(args.save, data) if args.save.exists() else create_file(args.save, data, 0o600)
+
+
+class _Call:
+    def __init__(self, args: argparse.Namespace) -> None:
+        """Finds every fault in the arguments before anything is sent."""
+        if not (named := http_url(args.url)):
+            raise ConfigError("URL is an http:// or https:// address with no password; credentials go in --header")
+        if not args.timeout > 0:
+            raise ConfigError("--timeout must be a number of seconds above 0")
+        if args.save and not _can_write(args.save):
+            raise ConfigError(f"--save cannot write a file at {args.save}")
+        self._args, self._named = args, named
+        self._headers = CIMultiDict(map(_header, args.header))
+        self._data = [_data(text) for text in args.data]
+        self.line = Line(trust_from(args).verifier(), args.issuer)
+        self.request: Request | None = None
+
+    async def report(self) -> int:
+        args, answered = self._args, None
+        try:
+            async with asyncio.timeout(args.timeout):
+                answered = await self._ask()
+            verdict = answered.verdict
+        except ReceiptRefused as refused:
+            verdict = refused.verdict
+        except (AgentError, CallFailed, Malformed, ClientError, OSError, UnicodeError) as error:
+            return self._failed(error)
+        if args.json:
+            print(as_json(verdict, answered))
+        else:
+            print("\n".join(answer_in_words(answered) if answered else refusal_in_words(verdict)))
+        return exit_code(verdict)
+
+    async def _ask(self) -> Answered:
+        args = self._args
+        async with self._session(self._headers) as session:
+            interface = await find_interface(session, self._named)
+        headers = self._headers
+        if not same_origin(interface.url, self._named):
+            elsewhere = f"the card points to another origin, {interface.url.origin()}"
+            if not args.issuer:
+                raise CallFailed(
+                    f"{elsewhere}, so nothing was sent. Anyone on the way could have changed the card. "
+                    "If you mean that agent, call it at that address, or say who must sign with --issuer DID"
+                )
+            complain(f"{elsewhere}; calling it there{', without your headers' if headers else ''}")
+            headers = CIMultiDict()
+        if args.stream and not interface.streams:
+            complain("the card says that the agent does not stream; asking for a whole reply")
+        ids = {name: value for name, value in (("taskId", args.task), ("contextId", args.context)) if value}
+        request = message_request(interface, args.text, self._data, ids, stream=args.stream and interface.streams)
+        request.read()  # what cannot be checked is neither sent nor saved
+        self.request = request
+        async with self._session() as session:
+            answered = await follow(request, partial(self.line.send, session, headers))
+        # The card chose the path that was dialled. On a shared host, that could be a neighbour's.
+        expected = Expectations(args.issuer, allow_messages=False, strict=True)
+        if not (verdict := expected.judge_issuer(answered.verdict, self._named, answered.verdict.issuer or "")):
+            raise ReceiptRefused(verdict)
+        return answered
+
+    def _session(self, headers: CIMultiDict[str] | None = None) -> ClientSession:
+        tls = ssl.create_default_context()
+        if self._args.ca_file:
+            tls.load_verify_locations(self._args.ca_file)
+        connector = TCPConnector(ssl=tls)
+        return ClientSession(connector=connector, headers=headers, cookie_jar=DummyCookieJar(), timeout=ClientTimeout())
+
+    def _failed(self, error: Exception) -> int:
+        if isinstance(error, AgentError):
+            problem, reply = error_in_words(error.reply), self.line.replies[-1]
+            body = self._without_secrets(reply.body.decode("latin-1")).encode("latin-1")
+            self.line.replies[-1] = reply._replace(body=body)
+        elif isinstance(error, TimeoutError):
+            problem = f"no answer within {self._args.timeout:g} seconds; a task may still be running. See --timeout"
+        elif isinstance(error, CallFailed | Malformed):
+            problem = str(error)
+        else:
+            problem = f"the connection to the agent failed: {getattr(error, 'message', None) or error}"
+        problem = self._without_secrets(problem)
+        complain(problem)
+        if self._args.json:
+            print(json.dumps({"accepted": False, "error": problem}))
+        return FAILED
+
+    def _without_secrets(self, text: str) -> str:
+        """An agent's error may quote the credential that it refuses."""
+        for value in self._headers.values():
+            for secret in (value, value.rpartition(" ")[2]):
+                text = text.replace(secret, "***") if len(secret) >= _SHORTEST_SECRET else text
+        return text
+
+
+def _header(text: str) -> tuple[str, str]:
+    if not (found := _HEADER.fullmatch(text)):
+        raise ConfigError("--header takes 'Name: value', in ASCII and on one line")
+    return found[1], found[2].strip()
+
+
+def _data(text: str) -> Any:
+    try:
+        return jsontext.loads(text)
+    except Malformed as error:
+        raise ConfigError(f"--data: {error}") from None
+
+
+def _can_write(path: Path) -> bool:
+    folder = path.resolve().parent
+    return (path.is_file() or not path.exists()) and folder.is_dir() and os.access(folder, os.W_OK)
