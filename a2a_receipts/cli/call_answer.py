@@ -3,14 +3,17 @@
 import json
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import groupby
 from typing import Any
 
 from ..base.encoding import from_base64
+from ..base.errors import Malformed
 from ..evidence.exchange import Answered
-from ..wire.dialects import member, objects
+from ..verify.binding import binds_every_answer
+from ..wire.dialects import RPC_03, member, objects
 from ..wire.events import ARTIFACT, MESSAGE, STATUS, TASK, Event
-from ..wire.parts import Part, artifact_parts, message_parts
+from ..wire.parts import Part
 
 Passage = list[Part]  # an artifact, a message, or a run of messages
 
@@ -23,13 +26,54 @@ _HARMFUL = re.compile(
 def passages(answered: Answered) -> list[Passage] | None:
     """None if the agent spoke only in messages that its receipt does not cover."""
     events = answered.events
-    dialect = events[0].dialect
     if events[0].kind == MESSAGE:
-        return [message_parts(events[0].body, dialect)]
+        return [_parts(events[0].body, events[0])]
     last = next(each for each in reversed(events) if each.kind in (TASK, STATUS))
-    if said := [parts for parts in (*_artifacts(events), message_parts(last.status_message, dialect)) if parts]:
+    if said := [parts for parts in (*_artifacts(events), _parts(_status_message(last), last)) if parts]:
         return said
-    return None
+    if not (spoken := _spoken(answered)):
+        return []
+    return [spoken] if answered.verdict.receipt and binds_every_answer(answered.verdict.receipt) else None
+
+
+def _spoken(answered: Answered) -> Passage:
+    """The agent's messages as one passage, since some agents send one for each token.
+
+    A receipt binds their order, but neither their roles nor where the user's messages stand among them. So nothing is
+    chosen by those, or whoever could change them could hide a word.
+    """
+    sent = json.loads(answered.message.body)
+    ours = sent.get("params", sent)["message"]["messageId"]
+    found: list[tuple[Any, Passage]] = []
+    for event in answered.events:
+        user = "user" if event.dialect is RPC_03 else "ROLE_USER"
+        history = event.body.get("history") if event.kind == TASK else None
+        messages = [each for each in history if _get(each, "role") != user] if type(history) is list else []
+        latest = event.body if event.kind == MESSAGE else _status_message(event) if event.kind != ARTIFACT else None
+        shown = [(_get(each, "messageId"), _parts(each, event)) for each in messages]
+        if latest and (item := (_get(latest, "messageId"), _parts(latest, event))) not in shown[-1:]:
+            shown.append(item)
+        repeats = event.kind == TASK and shown[: len(found)] == found  # a later snapshot begins with what came before
+        found += shown[len(found) :] if repeats else shown
+    return [part for message_id, parts in found if message_id != ours for part in parts]
+
+
+def _get(message: Any, name: str) -> Any:
+    return message.get(name) if type(message) is dict else None
+
+
+def _status_message(event: Event) -> Any:
+    with suppress(Malformed):
+        return event.status_message
+    return event.body["status"]
+
+
+def _parts(message: Any, event: Event) -> Passage:
+    """A message that has no normal form is bound as it stands, and is shown so."""
+    with suppress(Malformed):
+        if type(message) is dict:
+            return event.message_parts(message)
+    return [{"data": message}]
 
 
 def _artifacts(events: list[Event]) -> list[Passage]:
@@ -37,13 +81,13 @@ def _artifacts(events: list[Event]) -> list[Passage]:
     for event in events:
         if event.kind == TASK:
             artifacts = objects(event.body, "artifacts")
-            found = {member(each, "artifactId", str): [*artifact_parts(each, event.dialect)] for each in artifacts}
+            found = {member(each, "artifactId", str): [*event.artifact_parts(each)] for each in artifacts}
         elif event.kind == ARTIFACT:
             artifact = member(event.body, "artifact", dict)
             parts = found.setdefault(member(artifact, "artifactId", str), [])
             if not member(event.body, "append", bool):
                 parts.clear()
-            parts += artifact_parts(artifact, event.dialect)
+            parts += event.artifact_parts(artifact)
     return list(found.values())
 
 

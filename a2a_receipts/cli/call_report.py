@@ -12,7 +12,7 @@ from ..format import jsontext
 from ..format.results import Reason
 from ..verify.verdict import RefusalCode, Verdict
 from ..wire import media
-from ..wire.dialects import PAUSED, member
+from ..wire.dialects import PAUSED
 from .call_answer import as_text, passages
 from .reporting import KEY_ADVICE, causes, heading, signed_by
 
@@ -36,7 +36,8 @@ _ADVICE: dict[str, str] = {
         ),
         _CHANGED.format("reply"),
     ),
-    RefusalCode.PARTIAL_VIEW: "The stream did not show the whole task. A call without --stream gets it in one piece.",
+    RefusalCode.PARTIAL_VIEW: "If a stream left out part of the task, try without --stream. "
+    "If the agent's receipts do not bind its messages, its operator has to upgrade a2a-receipts.",
 }
 _UNBOUND = "The agent answered only in messages that its receipt does not cover, so they are not shown."
 
@@ -57,7 +58,7 @@ def answer_in_words(answered: Answered) -> Iterator[str]:
     yield heading(verdict)
     yield f"  {signed_by(verdict)}"
     if not said:
-        yield f"  {_UNBOUND if said is None else 'The agent said nothing.'}"
+        yield f"  {_UNBOUND if said is None else 'The reply holds no answer.'}"
     if answered.state in PAUSED:
         flags = " ".join(f"--{name}={shlex.quote(value)}" for name, value in _ids(answered).items() if value)
         yield f"  The task is paused ({answered.state}). Continue it with: {printable(flags, len(flags))}"
@@ -79,7 +80,7 @@ def as_json(verdict: Verdict, answered: Answered | None) -> str:
 
 
 def _ids(answered: Answered) -> dict[str, str]:
-    contexts = (member(event.body, "contextId", str) for event in answered.events)
+    contexts = (each for event in answered.events if type(each := event.body.get("contextId")) is str)
     return {"task": answered.events[0].task_id if answered.state else "", "context": next(filter(None, contexts), "")}
 
 

@@ -14,9 +14,12 @@ from ..wire import media
 from ..wire.calls import Call, read_route
 from ..wire.dialects import PAUSED, TERMINAL
 from ..wire.events import ERROR, MESSAGE, STATUS, TASK, Event
+from ..wire.lines import framer_for
 from ..wire.own_calls import read_own_call
 from ..wire.replies import ReplyReader, read_frame
-from ..wire.sse import Frame, Framer
+from ..wire.sse import Frame
+
+_KINDS: dict[str | None, str] = {**dict.fromkeys(TERMINAL, "task"), **dict.fromkeys(PAUSED, "pause")}
 
 
 class Request(NamedTuple):
@@ -29,6 +32,7 @@ class Request(NamedTuple):
         route = read_route(self.method, self.url.path, self.url.raw_query_string, self.version)
         if not (own := read_own_call(route, self.url.path, self.body)):
             raise Malformed("the request is not an A2A call")
+        own.call.raw_path = self.url.raw_path
         return own.call
 
 
@@ -39,11 +43,12 @@ class Reply(NamedTuple):
     fetched: "Reply | None" = None  # the whole task, if the client had to ask for it to check this reply
 
     def frames(self) -> list[Frame]:
-        framer = Framer(Limits.event_bytes)
+        framer = framer_for(self.content_type, Limits.event_bytes)
         return [frame for frame in (*framer.feed(self.body), *framer.close()) if frame.data]
 
 
 class Answered(NamedTuple):
+    message: Request
     verdict: Verdict  # accepted
     events: list[Event]  # of the reply that the verdict is on
     state: str | None  # None for a Message
@@ -74,10 +79,10 @@ async def follow(message: Request, send: Send) -> Answered:
         if not events or events[-1].kind == ERROR:
             raise AgentError(reply)
         state = next((each.state for each in reversed(events) if each.kind in (TASK, STATUS)), None)
-        if events[0].kind == MESSAGE or state in TERMINAL | PAUSED:
-            if not verdicts:
+        if kind := "message" if events[0].kind == MESSAGE else _KINDS.get(state):
+            if not verdicts or verdicts[-1].kind != kind:
                 raise ReceiptRefused(no_receipt("the reply carries no receipt"))
-            return Answered(verdicts[-1], events, state)
+            return Answered(message, verdicts[-1], events, state)
         method, path, body = message.read().get_task_request(events[0].task_id)
         url = URL(f"{message.url.origin()}{path}", encoded=True).with_query(message.url.query)
         request = Request(method, url, message.version, body or b"")

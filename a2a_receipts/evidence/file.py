@@ -80,7 +80,8 @@ def _reply(saved: Any, *, may_fetch: bool = True) -> Reply:
     fetches = {"fetched": dict} if may_fetch and "fetched" in names else {}
     _require(saved, "a reply", status=int, content_type=str, **{content: _CONTENTS[content]}, **fetches)
     if content == "events":
-        body = b"".join(b"data: %b\n\n" % written(event) for event in saved["events"])
+        frame = b"%b\n" if media.is_json_lines(saved["content_type"]) else b"data: %b\n\n"
+        body = b"".join(frame % written(event) for event in saved["events"])
     else:
         body = saved["text"].encode(errors="replace") if content == "text" else written(saved["body"])
     fetched = _reply(saved["fetched"], may_fetch=False) if fetches else None

@@ -35,6 +35,8 @@ async def check_evidence(evidence: dict[str, Any], verifier: Verifier, dialect: 
         return Verdict(Reason.MALFORMED, str(error))
     if replay.unread:
         return ambiguous(verdict, Malformed("the file holds a reply that the call had no need of"))
+    if any(reply.fetched for reply in replies):
+        verdict = verdict.leaving_open("the history in the file's fetched task")
     return verdict.leaving_open(_HOLDERS_WORD)
 
 
