@@ -10,10 +10,11 @@ python examples/frameworks/with_microsoft.py identity 8000 [--chunks]
 import sys
 
 import uvicorn
+from a2a.client import A2ACardResolver
 from a2a.server.request_handlers import DefaultRequestHandler
 from a2a.server.routes import create_agent_card_routes, create_jsonrpc_routes
 from a2a.server.tasks import InMemoryTaskStore
-from a2a.types import AgentCapabilities, AgentCard, AgentInterface
+from a2a.types import AgentCapabilities, AgentCard, AgentInterface, AgentSkill
 from agent_framework import Agent, BaseChatClient, ChatResponse, ChatResponseUpdate, Content, Message, ResponseStream
 from agent_framework.a2a import A2AAgent, A2AExecutor
 from starlette.applications import Starlette
@@ -41,6 +42,9 @@ def build_app(url, chunks=False):
         version="1.0.0",
         supported_interfaces=[AgentInterface(url=url, protocol_binding="JSONRPC", protocol_version="1.0")],
         capabilities=AgentCapabilities(streaming=True),
+        default_input_modes=["text/plain"],
+        default_output_modes=["text/plain"],
+        skills=[AgentSkill(id="pay", name="Payee", description="Says whom to pay", tags=["invoices"])],
     )
     executor = A2AExecutor(Agent(client=Scripted(), name="Clerk"), stream=chunks)
     handler = DefaultRequestHandler(executor, InMemoryTaskStore(), card)
@@ -49,7 +53,8 @@ def build_app(url, chunks=False):
 
 async def ask(url, http, question, stream):
     """Yields the text that the framework shows. `http` is an httpx client with a ReceiptsTransport."""
-    remote = A2AAgent(url=url, http_client=http)
+    card = await A2ACardResolver(http, url).get_agent_card()  # given only a URL, A2AAgent never streams
+    remote = A2AAgent(agent_card=card, http_client=http)
     if stream:
         async for update in remote.run(question, stream=True):
             yield update.text
