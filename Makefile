@@ -8,8 +8,9 @@ PYTEST = $(BIN)/pytest --numprocesses $(WORKERS) --maxprocesses 8 --dist workste
 QUICK = $(addprefix tests/,adapters core verify signing did wire format base) $(addprefix --ignore=tests/,$(SLOW))
 SLOW = adapters/client/test_client_examples.py adapters/client/test_tampered_replies.py \
        did/test_did_web_fetching.py did/test_other_resolvers.py format/test_canonical_bytes.py
+FRAMEWORKS = $(basename $(notdir $(wildcard examples/frameworks/requirements/*.txt)))
 
-.PHONY: demo test test-quick lint bench fuzz
+.PHONY: demo test test-quick test-frameworks lint bench fuzz
 
 demo: $(VENV)/.product
 	$(BIN)/a2a-receipts demo
@@ -19,6 +20,9 @@ test: $(VENV)/.tools
 
 test-quick: $(VENV)/.tools
 	$(PYTEST) $(QUICK) $(ARGS)
+
+test-frameworks: $(VENV)/.tools $(FRAMEWORKS:%=.venv-frameworks/%/.ready)
+	$(BIN)/pytest tests/frameworks/live.py $(ARGS)
 
 lint: $(VENV)/.tools
 	$(BIN)/ruff check .
@@ -43,4 +47,12 @@ $(VENV)/.tools: $(VENV)/.product
 
 $(VENV)/.fuzzer: $(VENV)/.tools
 	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[fuzz]'
+	touch $@
+
+$(BIN)/uv: | $(VENV)/.product
+	$(BIN)/pip install --quiet --disable-pip-version-check uv
+
+.venv-frameworks/%/.ready: examples/frameworks/requirements/%.txt pyproject.toml | $(BIN)/uv
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(@D)
+	$(BIN)/uv pip install --quiet --python $(@D) --editable '.[httpx]' --requirements $<
 	touch $@
