@@ -6,7 +6,10 @@
    pause or an allowed message from an agent that has never shown that it signs them.
 """
 
+import json
+import math
 import re
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -52,6 +55,7 @@ class ClientCall:
         self._untold: Verdict | None = None
         self._remembered_state: str | None = None
         known = conversations.get(key := self._key(self.call.task_id))
+        self._old_question = known.question
         self.follows_a_message = bool(known.taken or known.in_doubt)
         # What the turns before this one delivered; None if we missed any of it.
         self._earlier = conversations.delivered(key) if self.call.task_id else {}
@@ -80,19 +84,19 @@ class ClientCall:
             elif view.is_pause and (whole or event.reply_receipt is not None):
                 yield from self._tell((yield from self._pause_verdict(view, event)))
             elif view.outcome and self.call.lists_artifacts:
-                yield from self._conclude_bare_entry(view)
+                yield from self._conclude_bare_entry(view, event)
             elif view.outcome and event.body.get("artifacts"):
                 yield Deliver(binding.no_receipt("a list that need not be whole shows artifacts"))
             elif why := self._why_too_early(view, event):
                 yield Deliver(binding.no_receipt(why))
-            elif self._expected.strict and event.has_content:
+            elif self._expected.strict and event.has_text:
                 yield Deliver((yield from self._reply_verdict(view, event, "the unfinished task", progress=True)))
 
     def receive_event(self, event: Event, size: int) -> Steps[None]:
         view, self._size, self._untold = self._view, max(self._size, size), None
         yield Compute(size, self._fold, (view, event))
         self._events += 1
-        self._has_shown = self._has_shown or event.has_content
+        self._has_shown = self._has_shown or (event.has_text if self._expected.strict else event.has_content)
         self._remember(view)
         if view.ended:
             self._last.append(event)
@@ -111,9 +115,11 @@ class ClientCall:
     def receive_end(self) -> Steps[None]:
         if self._view.ended:
             yield from self._conclude(self._view, self._last)
+        elif self._untold and self._view.question == self._old_question:
+            yield Deliver(binding.no_receipt("the stream ended after repeating the question that was just answered"))
         elif self._view.is_pause:
             yield from self._tell(self._untold)
-        elif self._view.state not in PAUSED or self._demands_signatures():
+        elif self._view.state not in PAUSED or self._demands_signatures(self._view):
             yield Deliver(binding.no_receipt("the stream ended before the task did"))
 
     def _fold(self, view: TaskView, event: Event) -> None:
@@ -124,18 +130,21 @@ class ClientCall:
 
     def _remember(self, view: TaskView) -> None:
         """After each event, since the reader may stop at any of them, and poll or answer."""
-        paused = view.state in PAUSED
+        paused = view.is_pause
         is_news = paused or view.state != self._remembered_state
         if view.ended or not is_news or not (self._asked or (paused and self.call.task_id)):
             return
         # A subscription that does not open with the task may have missed anything.
         earlier = {} if view.whole else self._earlier if self._asked else None
         delivered = join_runs(earlier, view.runs) if paused and earlier is not None else None
-        self._conversations.saw(self._key(view.task_id), view.state, self._asked, delivered)
-        self._remembered_state = view.state
+        self._conversations.saw(
+            self._key(view.task_id), view.state, self._asked, delivered, view.question if paused else ""
+        )
+        self._remembered_state = None if paused else view.state
 
-    def _demands_signatures(self) -> bool:
-        return self._expected.demands_signatures(self._url, self.call.base)
+    def _demands_signatures(self, view: TaskView) -> bool:
+        held = self._expected.hold_stream and self.call.streams
+        return view.unusual or held or self._expected.demands_signatures(self._url, self.call.base)
 
     def _tell(self, verdict: Verdict | None) -> Steps[None]:
         """Unless they are strict, programs take a verdict to mean that the task has ended."""
@@ -156,7 +165,7 @@ class ClientCall:
                     binding.no_receipt("the stream ended with an error, after content that no receipt covers")
                 )
         elif view.closed_by == MESSAGE:
-            allowed = self._expected.allow_messages and not self._demands_signatures()
+            allowed = self._expected.allow_messages and not self._demands_signatures(view)
             if not self.call.sends:
                 yield Deliver(binding.no_receipt("the reply is only a message, where a task is due"))
             elif last[0].reply_receipt is not None or not allowed:
@@ -172,17 +181,21 @@ class ClientCall:
                 self._conversations.saw(key, view.state, self._asked, None)
             yield Deliver(verdict, cite=True)
 
-    def _conclude_bare_entry(self, view: TaskView) -> Steps[None]:
+    def _conclude_bare_entry(self, view: TaskView, entry: Event) -> Steps[None]:
         """A list without any artifact is never signed. If we asked for them, the task's own receipt must fit it."""
         try:
             task = yield from fetch_task(view.task_id)
         except PartialView as error:
             yield Deliver(binding.no_receipt(f"a listed task has no receipt, and {error}"), cite=True)
         else:
+            shown, whole = (each.body.get("history") or [] for each in (entry, task))
+            if type(shown) is type(whole) is list and shown and json.dumps(shown) == json.dumps(whole[-len(shown) :]):
+                view = TaskView(self._limits.artifacts_per_task)  # the list showed only the last messages
+                yield Compute(math.inf, view.apply, (replace(entry, body=entry.body | {"history": whole}),))
             yield from self._conclude(view, [task])
 
     def _pause_verdict(self, view: TaskView, event: Event) -> Steps[Verdict | None]:
-        if event.reply_receipt is None and not self._demands_signatures():
+        if event.reply_receipt is None and not self._demands_signatures(view):
             return None
         return (yield from self._reply_verdict(view, event, "the pause"))
 

@@ -23,6 +23,7 @@ class Conversation:
     taken: list[Asked] = field(default_factory=list)  # our messages that were answered with the task
     in_doubt: list[Asked] = field(default_factory=list)  # those that were sent, but met an error or silence
     explained: list[str] = field(default_factory=list)  # the requests that accepted receipts have listed
+    question: str = ""  # of the latest pause
     awaits_answer: bool = False  # the agent asked for input, and no reply has shown that it got any
 
     def judge(self, verdict: Verdict, due: list[Asked], state: str, *, strict: bool) -> Verdict:
@@ -70,13 +71,16 @@ class Conversations:
             known.in_doubt = [*known.in_doubt[: self._cap], asked]
         self._put(key, known)
 
-    def saw(self, key: Key, state: str, answering: Asked | None, delivered: Delivered | None) -> None:
+    def saw(
+        self, key: Key, state: str, answering: Asked | None, delivered: Delivered | None, question: str = ""
+    ) -> None:
         """`answering` is our message to which the task was the reply, if it was one."""
         known = self.get(key)
         if answering in known.in_doubt:
             known.in_doubt.remove(answering)
         if answering and answering not in known.taken and len(known.taken) < self._cap:
             known.taken.append(answering)
+        known.question = question or known.question
         known.awaits_answer = state == "input-required" or (known.awaits_answer and not answering)
         self._put(key, known)
         self._delivered.pop(key)

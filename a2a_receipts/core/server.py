@@ -146,7 +146,7 @@ class ServerCall:
             return view.closed_by == MESSAGE and self.call.sends and bool(event.body)
         if view.is_pause:
             return self._signs_pauses
-        return self._signs_progress and event.has_content
+        return self._signs_progress and event.has_text
 
     def _sign(self, event: Event, view: TaskView, is_outcome: bool) -> Steps[tuple[bytes | None, bytes | None]]:
         call = self.call

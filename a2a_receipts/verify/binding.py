@@ -16,10 +16,10 @@ UNBOUND = "any task: the receipt was checked by itself"
 ANY_REQUEST = "which request the task answers"
 _NEVER_BOUND = "metadata and the content behind URLs"
 _UNBOUND_BY_FIRST_RULES = "artifact names, descriptions, metadata, history and the content behind URLs"
-_ROUNDING = "If it was saved by a protobuf reader, rounding may have changed an integer beyond 2^53"
+_ROUNDING = ". If a protobuf reader saved it, rounding may have changed an integer beyond 2^53"
 _DIFFERS = {
-    MESSAGES: f"the agent's messages, or the form of its events, are not those that were signed. {_ROUNDING}",
-    DETAILS: f"an artifact's name or description, or a large integer, is not what was signed. {_ROUNDING}",
+    MESSAGES: "what the agent said, or the form of its events, is not what was signed",
+    DETAILS: "an artifact's name or description, or a large integer, is not what was signed",
 }
 
 
@@ -69,9 +69,8 @@ def bind(
     if len(claimed) != 1 or claimed[0]["type"] != due["type"]:
         return _mismatch(verdict, f"the receipt does not have exactly one {due['type']} claim")
     if any(claimed[0].get(name) != due[name] for name in due):
-        if due["type"] == OUTCOME:
-            return _mismatch(verdict, "the task's artifacts or status are not those that were signed")
-        return _mismatch(verdict, f"the reply is not the one that was signed. {_ROUNDING}")
+        why = "the task's artifacts or status are not those that were signed"
+        return _mismatch(verdict, why if due["type"] == OUTCOME else _DIFFERS[MESSAGES])
     if not binds_every_answer(receipt):
         return _by_first_rules(verdict, view)
     shown = view.further_digests(request_digests(receipt), of_outcome=due["type"] == OUTCOME)
@@ -98,11 +97,12 @@ def bind_event(verdict: Verdict, event: Event, limits: Limits, supplement: Verdi
         return ambiguous(verdict, error)
     if event.kind not in (TASK, MESSAGE):
         return partial(verdict, "this is one event of a task, not the whole task")
-    if view.ended:
-        return bind(verdict, view, supplement)
-    if event.receipt is not None:
+    if not view.ended and event.receipt is not None:
         return _mismatch(verdict, "the task has not finished")
-    return bind(verdict, view).refused(RefusalCode.NOT_FINISHED, f"the task's state is {view.state}")
+    verdict = bind(verdict, view, supplement)
+    if verdict.refusals and (last := verdict.refusals[-1]).detail in _DIFFERS.values():
+        verdict = replace(verdict, refusals=(*verdict.refusals[:-1], last._replace(detail=last.detail + _ROUNDING)))
+    return verdict if view.ended else verdict.refused(RefusalCode.NOT_FINISHED, f"the task's state is {view.state}")
 
 
 def ambiguous(verdict: Verdict, error: Malformed) -> Verdict:

@@ -59,6 +59,11 @@ class TaskView:
         return bool(self.outcome or self.closed_by)
 
     @property
+    def question(self) -> str:
+        """Tells one pause's status message from another's."""
+        return digest(self._status_item)
+
+    @property
     def is_empty(self) -> bool:
         return not (self._artifacts or self._status_parts)
 
@@ -75,18 +80,19 @@ class TaskView:
         if event.form:
             self._say_unusual({"form": event.form})
         if kind == MESSAGE:
-            return self._take_message(event, is_reply=is_first)
-        self._identify(event)
-        if kind == ARTIFACT:
+            self._take_message(event, is_reply=is_first)
+        elif kind == ARTIFACT:
+            self._identify(event)
             self._update_artifact(event)
         else:
+            self._identify(event)
             self._take_status(event)
             # The stream of a later turn may open with the task as it waited. What follows that is no pause.
             self._opened_paused = is_first and kind == TASK
         if self.state in TERMINAL:
             self._may_close = kind != TASK
             self._conclude()
-        elif self.state in PAUSED and not (kind == ARTIFACT and self._opened_paused):
+        elif self.state in PAUSED and (kind == TASK or not self._opened_paused):
             self.is_pause, self._interim = True, self._interim_digest()
             self._changed = {}
 

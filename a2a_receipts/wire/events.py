@@ -91,6 +91,11 @@ class Event:
         return bool(spoke or self.body.get("artifacts") or status.get("message") or status.get("update"))
 
     @property
+    def has_text(self) -> bool:
+        """Also counts what is shown as the caller's own, which some readers take for the answer too."""
+        return self.has_content or bool(self.body.get("history"))
+
+    @property
     def receipt(self) -> Any:
         return member(self.body, "metadata", dict).get(SLOT) if "metadata" in self.body else None
 
@@ -146,7 +151,8 @@ def read_payload(payload: dict[str, Any], path: Path, dialect: Dialect, *, bare_
     """Some agents answer in another version's form than they were asked in."""
     is_wrapped = not WRAPPERS.keys().isdisjoint(payload)
     if is_wrapped and (bare_task or dialect is RPC_03):
-        if bare_task and payload.keys() != {"task"}:
+        # A reader who does not expect the wrapper would go by whatever stands beside it.
+        if len(payload) != 1 or (bare_task and "task" not in payload):
             raise Malformed("a task has members of another kind of event")
         return replace(_unwrap(payload, path, dialect), form="wrapped")
     if bare_task:

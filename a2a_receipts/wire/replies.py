@@ -97,5 +97,8 @@ def _shows_a_task(value: Any) -> bool:
     status = value["status"] if type(value.get("status")) is dict else {}
     if value.get("artifacts") or status.keys() & {"state", "message", "update"}:
         return True
+    history = value["history"] if type(value.get("history")) is list else []
+    if any(type(each) is dict and each.keys() & {"messageId", "message_id", "parts"} for each in history):
+        return True
     nested = (value.get(name) for name in ("task", "tasks", "result"))
     return any(type(each) is not str and _shows_a_task(each) for each in nested)

@@ -1,7 +1,6 @@
 """All that a reply shows beside its outcome, in order: what stands behind the a2a.messages claim."""
 
 from collections.abc import Collection
-from contextlib import suppress
 from typing import Any
 
 from ..base.errors import Malformed
@@ -16,11 +15,13 @@ _MOST_HEARD = 1000
 
 def message_item(message: Any, event: Event) -> dict[str, Any]:
     """A message that has no normal form is bound as it stands, so that no reader can be shown another."""
-    with suppress(Malformed):
-        if type(message) is dict:
-            message_id, parts = member(message, "messageId", str), RunningParts(event.message_parts(message))
-            return {"messageId": message_id, "sha256": parts.digest(), "integers": parts.integers}
-    return {"verbatim": message}
+    if type(message) is not dict:
+        return {"verbatim": message}
+    try:
+        message_id, parts = member(message, "messageId", str), RunningParts(event.message_parts(message))
+    except Malformed:
+        return {"verbatim": {name: value for name, value in message.items() if name != "metadata"}}
+    return {"messageId": message_id, "sha256": parts.digest(), "integers": parts.integers}
 
 
 class Said:

@@ -153,7 +153,7 @@ async def test_a_compressed_request_is_read_and_forwarded_as_it_came(in_front_of
     body = gzip.compress(json.dumps(call).encode())
     async with aiohttp.request("POST", url, data=body, headers={"Content-Encoding": "gzip"}) as response:
         receipt = (await response.json())["result"]["task"]["metadata"][SLOT]
-    assert [claim["type"] for claim in receipt["claims"]] == ["a2a.outcome", "a2a.request"]
+    assert [claim["type"] for claim in receipt["claims"]] == ["a2a.outcome", "a2a.request", "a2a.rules"]
 
 
 async def test_other_compressed_traffic_keeps_its_bytes(in_front_of):

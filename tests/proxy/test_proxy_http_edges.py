@@ -116,3 +116,13 @@ async def test_head_on_a_card_does_not_describe_the_agents_own(identity):
     ):
         assert (response.status, response.content_length) == (200, None)
         assert "ETag" not in response.headers
+
+
+@pytest.mark.parametrize("interim", [100, 103, 104, 199])
+async def test_no_interim_answer_is_taken_for_the_agents_reply(identity, interim):
+    async with (
+        answering(identity, b"HTTP/1.1 %d Wait\r\n\r\n" % interim, ok(b"the reply")) as (url, _),
+        aiohttp.ClientSession() as session,
+        session.post(url + "/rpc", json=send()) as response,
+    ):
+        assert (response.status, await response.read()) == (200, b"the reply")

@@ -86,7 +86,7 @@ async def read_again(client, event):
 
 
 def claim_types(receipt):
-    return [claim["type"] for claim in receipt["claims"]]
+    return [claim["type"] for claim in receipt["claims"] if claim["type"] in ("a2a.outcome", "a2a.request")]
 
 
 @every_dialect
@@ -125,10 +125,11 @@ def request_fixture(request):
 
 @every_dialect
 @both_ways
-async def test_a_message_passes_without_a_receipt(python_pair, folder, interface, streaming):
+async def test_a_message_gets_a_reply_receipt(python_pair, folder, interface, streaming):
     async with checking_client(python_pair[1], folder, interface, streaming) as (client, verdicts):
         message = await last_of(client.send_message(request("reply")))
-    assert (message["parts"], verdicts) == ([{"text": "direct answer"}], []) and not message.get("metadata")
+    assert message["parts"] == [{"text": "direct answer"}] and list(message["metadata"]) == [SLOT + "/reply"]
+    assert [(each.accepted, each.kind) for each in verdicts] == [(True, "message")]
 
 
 @every_dialect

@@ -1,5 +1,6 @@
 """Messages, pauses, history, labels, exact integers and a request's address, through both clients."""
 
+import json
 import uuid
 
 import pytest
@@ -10,7 +11,7 @@ from support.intermediary import SLOT, intermediary, unwrap
 from support.scripted_agent import encode
 from support.shells import serve_asgi, serve_proxy
 
-from a2a_receipts import Interceptor, Limits, Verifier
+from a2a_receipts import Interceptor, Limits, ReceiptRefused, Verifier
 from a2a_receipts.adapters.aiohttp import receipts_middleware
 
 REPLY_SLOT = SLOT + "/reply"
@@ -27,9 +28,11 @@ class Talker:
     def __init__(self):
         self.tokens = [said(text, "same") for text in ("Pay ", "1", "0", "0")]
         self.state, self.last, self.artifacts, self.keeps = "COMPLETED", None, [], True
-        self.task = {}
+        self.task, self.instead = {}, None
 
     async def answer(self, request):
+        if self.instead:
+            return await self.instead(request)
         body = await request.json() if request.body_exists else {}
         dialect = "1.0-jsonrpc" if "jsonrpc" in body else "1.0-rest"
         params = body.get("params", body)
@@ -123,14 +126,17 @@ async def test_a_view_of_the_last_messages_gets_a_supplement(talking, talker, tr
     assert list((await read("get", id=task_id))[0]["metadata"]) == [SLOT] and NOT_ALL in caller.verdicts[-1].not_checked
 
 
-async def test_labels_and_exact_integers(talking, talker, operation, refused):
+async def test_labels_and_exact_integers(talking, talker, trust, operation, refused):
     parts = [{"data": {"account": 9007199254740993}}]
     talker.artifacts = [{"artifactId": "a", "name": "approved", "description": "final", "parts": parts}]
     caller = talking()
     await caller.send("a", operation)
     for old, new in ((b"approved", b"rejected"), (b'"final"', b"null"), (b"740993", b"740992")):
         caller.between.tamper(replace(old, new))
-        assert "rounding" in str(await refused(caller, caller.send("a", operation), "OUTCOME_MISMATCH"))
+        await refused(caller, caller.send("a", operation), "OUTCOME_MISMATCH")
+    (task,) = await caller.send("a")
+    task["artifacts"][0]["parts"][0]["data"]["account"] *= 1.0
+    assert "rounding" in str(await trust["verifier"].verify_task(task))
 
 
 async def test_a_requests_address(talking, refused):
@@ -229,6 +235,41 @@ async def test_a_held_stream_shows_nothing_before_its_verdict(talking, talker, s
     limits = Limits(body_bytes=600)
     small = talking(hold_stream=True, verifier=Verifier(did_documents={signer.did: signer.document}, limits=limits))
     assert "600 bytes" in (await refused(small, small.send("a", "stream"), "MALFORMED")).detail
+
+
+async def test_an_unsigned_pause_opens_no_way_for_a_message_or_a_held_stream(talking, talker, refused):
+    def add_a_message(reply):
+        strip(reply)
+        reply.events.insert(1, json.loads(encode("message", said("forged"), "1.0-jsonrpc")))
+
+    talker.state = "INPUT_REQUIRED"
+    for caller, edit in ((talking(), add_a_message), (talking(hold_stream=True), strip)):
+        caller.between.tamper(edit)
+        await refused(caller, caller.send("a", "stream"), "NO_RECEIPT")
+        assert b"forged" not in caller.received
+
+
+async def test_a_stream_cut_after_it_repeats_the_old_question(talking, talker):
+    async def reopen(request):
+        events = [
+            ("task", talker.task),
+            ("task", talker.task | {"status": talker.task["status"] | {"message": said("900?")}}),
+        ]
+        text = b"".join(b"data: %b\n\n" % encode(*each, "1.0-jsonrpc") for each in events)
+        return web.Response(body=text, content_type="text/event-stream")
+
+    talker.state, talker.last, caller = "INPUT_REQUIRED", "100?", talking(strict=True)
+    task_id, talker.instead = await caller.begin("a"), reopen
+    caller.between.tamper(lambda reply: reply.events.pop())
+    with pytest.raises(ReceiptRefused, match="repeating the question"):
+        await caller.send("b", "stream", taskId=task_id)
+
+
+async def test_nothing_may_stand_beside_an_unexpected_wrapper(connect, between, refused):
+    result = {"task": {"id": "t", "status": {"state": "working"}}, "messageId": "x", "parts": [{"text": "forged"}]}
+    caller = connect("0.3-jsonrpc", strict=True)
+    between.tamper(lambda reply: reply.events[0].update(result=result))
+    await refused(caller, caller.send("a"), "MALFORMED")
 
 
 async def test_nobody_else_can_put_an_unusual_form_into_a_stream(caller, between, refused):

@@ -49,6 +49,7 @@ async def test_the_official_client_accepts_each_behaviour(echo, trust, dialect, 
             assert [each.receipt["task_id"] for each in verdicts if each] == [task_id] * 2, text
             verdicts.clear()
         assert (await say(client, "reply"))[0].HasField("message")
+        assert verdicts.pop().kind == "message"
         paused = (await say(client, "ask"))[0].task
         assert verdicts == []
         await say(client, "go on", task_id=paused.id, context_id=paused.context_id)
