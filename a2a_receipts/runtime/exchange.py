@@ -1,24 +1,14 @@
-"""The HTTP response to one call: the agent's bytes go in, and come out with their receipts."""
+"""The HTTP response to one call: what is held back, inflated and changed in its headers so that it can be edited."""
 
-import asyncio
-from collections.abc import Awaitable, Callable
 from typing import Any, Protocol, Self
 
 from multidict import CIMultiDict
 
 from ..base.errors import Malformed, cause_of
 from ..base.limits import Limits
-from ..core.needs import Steps
-from ..core.server import ServerCall
-from ..format import jsontext
 from ..wire import media
 from ..wire.calls import Call, add_extension
-from ..wire.events import Event
-from ..wire.inflate import Inflater, inflate
-from ..wire.lines import LineFramer, framer_for
-from ..wire.replies import read_frame
-from ..wire.splice import Change, set_receipts
-from ..wire.sse import Frame, Framer
+from ..wire.inflate import inflate
 from .context import TaskContext
 from .driver import by_size
 
@@ -133,7 +123,7 @@ class Exchange:
             self._require_utf_8(plain)
             changed = await self._edit(plain)
         except Exception as error:
-            self._give_up(_as_malformed(error))
+            self._give_up(as_malformed(error))
             return body
         if changed is None:
             return body
@@ -148,118 +138,6 @@ class Exchange:
             raise Malformed("the reply's charset is not UTF-8")
 
 
-class TaskExchange(Exchange):
-    """`write` raises Malformed for a stream whose compression turns out corrupt after its head has gone."""
-
-    edits = True
-
-    def __init__(
-        self,
-        state: ServerCall,
-        context: TaskContext,
-        echo_headers: list[str],
-        limits: Limits,
-        run: Callable[[Steps[list[Change]]], Awaitable[list[Change]]],
-    ) -> None:
-        super().__init__(state.call, context, echo_headers, limits)
-        self._state = state
-        self._run = run
-        self._inflater: Inflater | None = None  # set for an event stream
-
-    def close(self) -> None:
-        self._state.close()
-        self.is_open = False
-
-    async def rewrite(self, status: int, headers: Headers, body: bytes) -> bytes:
-        if not media.is_event_stream(headers.get("Content-Type", "")):
-            return await super().rewrite(status, headers, body)
-        pieces, before = _Collector(), headers.copy()
-        await self.start(status, headers, pieces)
-        try:
-            await self.write(body)
-        except Malformed:
-            headers.clear()
-            headers.extend(before)
-            return body
-        await self.finish()
-        return b"".join(pieces)
-
-    async def start(self, status: int, headers: Headers, sink: Sink) -> None:
-        await super().start(status, headers, sink)
-        if self._held is None or not media.is_event_stream(self._content_type):
-            return
-        try:
-            self._inflater = Inflater(headers.get("Content-Encoding"))
-        except Malformed as error:
-            self._give_up(error)
-            return await self._release([])
-        self._held = None
-        self._framer: Framer | LineFramer | None = framer_for(self._content_type, self._limits.event_bytes)
-        # A keep-alive may be written by another asyncio task while an event waits for its signature.
-        self._turn = asyncio.Lock()
-        for name in (*STALE_HEADERS, "Content-Length"):
-            headers.popall(name, None)
-        await sink.head(headers)
-
-    async def write(self, chunk: bytes) -> None:
-        if self._inflater is None:
-            return await super().write(chunk)
-        async with self._turn:
-            try:
-                for piece in self._inflater.feed(chunk):
-                    await self._pass_frames(piece)
-            except Malformed as error:
-                self._give_up(error)
-                raise
-
-    async def finish(self) -> None:
-        if self._inflater is not None:
-            async with self._turn:
-                await self._pass_frames(None)
-        await super().finish()
-
-    async def _pass_frames(self, chunk: bytes | None) -> None:
-        if (framer := self._framer) is None:
-            return await self._sink.body(chunk) if chunk else None
-        try:
-            for frame in framer.close() if chunk is None else framer.feed(chunk):
-                await self._sink.body(await self._edit_frame(frame) if frame.data else frame.raw)
-        except Malformed as error:
-            self._give_up(error)
-            self._framer = None
-            await self._sink.body(framer.unread())
-
-    async def _edit_frame(self, frame: Frame) -> bytes:
-        size = len(frame.raw)
-        try:
-            self._require_utf_8(frame.data)
-            event = await by_size(size, self._limits, read_frame, frame, self.call.dialect)
-            if event and (data := await self._with_receipts(frame.data, [event])):
-                return await by_size(size, self._limits, frame.with_data, data)
-        except Exception as error:
-            self._give_up(_as_malformed(error))
-        return frame.raw
-
-    async def _edit(self, body: bytes) -> bytes | None:
-        value, body = await by_size(len(body), self._limits, jsontext.loads_traffic, body)
-        return await self._with_receipts(body, self.call.read_reply(value))
-
-    async def _with_receipts(self, data: bytes, events: list[Event]) -> bytes | None:
-        changes = await self._run(self._state.receive(events, len(data)))
-        return await by_size(len(data), self._limits, set_receipts, data, changes) if changes else None
-
-    def _give_up(self, error: Malformed) -> None:
-        self._state.give_up(error)
-
-
-def _as_malformed(error: Exception) -> Malformed:
+def as_malformed(error: Exception) -> Malformed:
     """A fault of ours must not cost the caller its answer either."""
     return error if isinstance(error, Malformed) else Malformed(f"reading failed with {cause_of(error)}")
-
-
-class _Collector(list[bytes]):
-    async def head(self, headers: Headers) -> None:
-        """The caller holds the headers already."""
-
-    async def body(self, data: bytes) -> None:
-        self.append(data)

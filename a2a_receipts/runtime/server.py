@@ -29,9 +29,10 @@ from .cards import CardExchange, CardWriter
 from .checkpoints import Checkpoints
 from .context import TaskContext, note
 from .driver import drive
-from .exchange import Exchange, TaskExchange
+from .exchange import Exchange
 from .fetching import FetchTask, ask_for_task, fetch_finished, through_hook
 from .incoming import Incoming, read_request
+from .task_exchange import TaskExchange
 
 T = TypeVar("T")
 

@@ -64,7 +64,7 @@ async def call(agent, mode, forge=()):
 @pytest.mark.parametrize("name", SETUPS)
 async def test_the_answer_is_accepted(agents, name, mode):
     text, verdicts = await call(agents(name), mode)
-    assert HONEST in text and [verdict.accepted for verdict in verdicts] == [True]
+    assert HONEST in text and [each.accepted for each in verdicts if each.kind != "progress"] == [True]
 
 
 @pytest.mark.parametrize("mode", MODES)
@@ -80,7 +80,7 @@ async def test_an_edit_to_any_copy_of_the_answer_is_refused(agents, name, mode):
 @pytest.mark.parametrize("name", WITH_A_CLIENT)
 def test_its_own_client_shows_an_accepted_answer(through_its_client, name, mode):
     seen = through_its_client(name)[mode]["honest"]
-    assert seen["accepted"] == [True] and seen["error"] is None, seen
+    assert set(seen["accepted"]) == {True} and seen["error"] is None, seen
     assert (HONEST in seen["shown"]) == ((name, mode) != (SHOWS_NO_STREAM, "streaming"))
 
 

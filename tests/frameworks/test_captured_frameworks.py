@@ -62,7 +62,7 @@ def replay(identity, verifier):
 @pytest.mark.parametrize(("name", "mode"), CALLS)
 async def test_the_answer_is_accepted(replay, name, mode):
     text, verdicts = await replay(name, mode)
-    assert HONEST in text and [verdict.accepted for verdict in verdicts] == [True]
+    assert HONEST in text and [each.accepted for each in verdicts if each.kind != "progress"] == [True]
 
 
 @pytest.mark.parametrize(("name", "mode", "place"), PLACES)

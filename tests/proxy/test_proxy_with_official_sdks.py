@@ -210,7 +210,7 @@ async def test_the_js_client_gets_receipts_that_fit(request_fixture, folder, pai
 def without_what_varies(body):
     """Ids and times differ between two runs of the same call, and protobuf orders free-form members at random."""
     text = re.sub(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}|20\d\d-[\d:.T+-]+Z?", "x", body)
-    return re.sub(r'"metadata":\{"signed-receipts/v1":\{.*?"task_id":"x"\}\},', "", text)
+    return re.sub(r'"metadata":\{"signed-receipts/v1(?:/reply)?":\{.*?"task_id":"(?:x|message:\w+)"\}\},', "", text)
 
 
 async def test_proxied_traffic_equals_direct_traffic_but_for_receipts(python_pair):
