@@ -8,6 +8,7 @@ NAMES = ["error", "error ", " error", "error\t", "Error", "message", ""]
 BREAKS = ["\r", "\r", "\x0b", "\x0c", "\x1c", "\x85", "\u2028", "\u2029"]
 TYPES = [
     *("application/json", "application/a2a+json", "text/plain", "", "text/event-stream", "Text/Event-Stream"),
+    "application/x-ndjson",
     # JavaScript asks only how the type starts.
     *("text/event-stream2", "text/event-stream, application/json", "application/json, text/event-stream"),
 ]

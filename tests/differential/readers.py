@@ -56,10 +56,10 @@ class Tap(httpx.AsyncBaseTransport):
         return self.passed.response()
 
 
-async def by_python(transport, dialect, call):
+async def by_python(transport, dialect, call, headers=None):
     """The reply that came through the transport, and the reading of it."""
     tap, reading = Tap(transport), Reading([], None)
-    http = httpx.AsyncClient(transport=tap, headers={"A2A-Version": dialect[:3]})
+    http = httpx.AsyncClient(transport=tap, headers={"A2A-Version": dialect[:3], **(headers or {})})
     sdk = TRANSPORTS[dialect](http, t.AgentCard(), ORIGIN + "/rpc" * dialect.endswith("rpc"))
     shown = []
     try:

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from support.scripted_agent import DIALECTS, KINDS
 
 IDS = {"taskId": "t-1", "contextId": "c-1"}
+HELLO = {"messageId": "m-1", "role": "ROLE_USER", "parts": [{"text": "hello"}]}
+LARGE = 2**53 + 1
 
 
 @dataclass
@@ -27,17 +29,21 @@ class Scene:
     calls: list
 
 
+def message(text):
+    return {"messageId": f"m-{text}", "role": "ROLE_AGENT", "parts": [{"text": text}]}
+
+
 def status(state, text=None):
-    message = {"messageId": "m-agent", "role": "ROLE_AGENT", "parts": [{"text": text}]}
-    return {"state": f"TASK_STATE_{state}"} | ({"message": message} if text else {})
+    return {"state": f"TASK_STATE_{state}"} | ({"message": message(text)} if text else {})
 
 
-def artifact(name, *parts):
-    return {"artifactId": name, "parts": [{"text": part} if isinstance(part, str) else part for part in parts]}
+def artifact(artifact_id, *parts, **labels):
+    parts = [{"text": part} if isinstance(part, str) else part for part in parts]
+    return {"artifactId": artifact_id, "parts": parts, **labels}
 
 
-def task(now, *artifacts, task_id="t-1"):
-    return {"task": {"id": task_id, "contextId": "c-1", "status": now, "artifacts": list(artifacts)}}
+def task(now, *artifacts, **more):
+    return {"task": {"id": "t-1", "contextId": "c-1", "status": now, "artifacts": list(artifacts), **more}}
 
 
 def update(now):
@@ -51,17 +57,37 @@ def chunk(piece, **flags):
 def scenes():
     a, b = artifact("a", "one", "two"), artifact("b", "three", {"data": {"sum": 3}})
     c = artifact("c", "four", {"url": "https://files.example/c", "mediaType": "text/plain"})
+    named = artifact("b", "five", {"data": {"account": LARGE}}, name="bill", description="to pay")
     working, done, failed = status("WORKING"), status("COMPLETED", "done"), status("FAILED", "sorry")
+    silent, question = status("COMPLETED"), status("INPUT_REQUIRED", "more?")
+    opening, history = task(working, history=[HELLO]), [HELLO, message("pay"), message("100")]
     a_in_pieces = [chunk(artifact("a", "one")), chunk(artifact("a", "two"), append=True)]
-    first_turn = Call("stream", [task(working), chunk(a), update(status("INPUT_REQUIRED", "more?"))])
+    words = [update(status("WORKING", text)) for text in ("pay", "100")]
+    first_turn = Call("stream", [opening, chunk(a), update(question)])
     rest = [chunk(b), chunk(c), update(done)]
+    asks_again = [task(question, a), update(working), chunk(named), update(status("AUTH_REQUIRED", "who?"))]
     plays = {
-        "send": [Call("send", [task(done, a, b)])],
-        "get": [Call("get", [task(done, a, c)])],
-        "list": [Call("list", [task(done, a, b), task(failed, c, task_id="t-2")])],
-        "stream": [Call("stream", [task(working), *a_in_pieces, chunk(b), update(done)])],
+        "send": [Call("send", [task(done, a, named)])],
+        "get": [Call("get", [task(done, b, c, history=history)])],
+        "list": [Call("list", [task(done, a, b), task(failed, c, id="t-2")])],
+        "stream": [Call("stream", [task(working), *a_in_pieces, chunk(named), update(done)])],
         "later turn": [first_turn, Call("stream", rest, continues=True)],
-        "subscribe": [Call("subscribe", [task(working, a), chunk(b), chunk(c), update(failed)])],
+        "subscribe": [Call("subscribe", [task(working, a), chunk(b), words[0], chunk(c), update(failed)])],
+        "only history": [Call("send", [task(silent, history=history)])],
+        "only statuses": [Call("stream", [opening, *words, update(silent)])],
+        "supplement": [
+            Call("stream", [opening, *words, update(silent)]),
+            Call("get", [task(silent, history=history[2:])]),
+        ],
+        "message": [Call("send", [{"message": message("pay")}])],
+        "streamed message": [Call("stream", [{"message": message("pay") | {"contextId": "c-1"}}])],
+        "pause": [Call("send", [task(question, named, history=history)])],
+        "streamed pause": [first_turn],
+        "later pause": [first_turn, Call("stream", asks_again, continues=True)],
+        "poll": [first_turn, Call("get", [task(status("WORKING", "soon"), a, history=history)])],
+        "replaced": [Call("stream", [opening, chunk(artifact("b", "draft")), chunk(a), chunk(named), update(done)])],
+        "message within": [Call("stream", [opening, {"message": message("pay") | IDS}, chunk(a), update(done)])],
+        "closing task": [Call("stream", [opening, chunk(a), words[0], update(done), task(done, a, history=history)])],
     }
     return [
         Scene(name, dialect, calls)
@@ -98,7 +124,7 @@ def _respell(value, dialect):
     elif dialect == "0.3-jsonrpc":
         match value:
             case {"messageId": _}:
-                value |= {"kind": "message", "role": "agent"}
+                value |= {"kind": "message", "role": value["role"].removeprefix("ROLE_").lower()}
             case {"state": state}:
                 value["state"] = state.removeprefix("TASK_STATE_").lower().replace("_", "-")
             case {"url": url, "mediaType": media_type}:

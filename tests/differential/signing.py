@@ -9,6 +9,7 @@ from support.shells import asgi_app
 
 from a2a_receipts import Interceptor
 from a2a_receipts.adapters.asgi import ReceiptsMiddleware
+from a2a_receipts.format.receipt import EXT_URI, PROGRESS_URI
 
 from .oracle import fold
 from .readers import by_python, is_get
@@ -41,12 +42,14 @@ class Agent:
         return Answer(bytes(Draft(dialect, list(map(Frame, values)), streams, content_type).reply()), content_type)
 
 
-async def record(scene, identity):
+async def record(scene, identity, *, strict):
+    """A strict client asks for more receipts."""
     agent, interceptor, recording = Agent(scene.dialect), Interceptor(identity), []
     signer = httpx.ASGITransport(ReceiptsMiddleware(asgi_app(agent), interceptor))
+    headers = {"A2A-Extensions": f"{EXT_URI}, {PROGRESS_URI}"} if strict else {}
     for call in scene.calls:
         agent.call, agent.task = call, fold(call.events[:1] if call.operation == "list" else call.events, agent.task)
-        replies = [(await by_python(signer, scene.dialect, each))[0] for each in (call, Call("get", []))]
+        replies = [(await by_python(signer, scene.dialect, each, headers))[0] for each in (call, Call("get", []))]
         recording.append(Recorded(*replies))
     interceptor.close()
     return recording

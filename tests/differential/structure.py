@@ -3,10 +3,15 @@
 import copy
 import re
 
-from .scenes import IDS, artifact, chunk, spell, status, task, update
+from support.scripted_agent import KINDS as WRAPPERS
+
+from a2a_receipts.format.receipt import REPLY_SLOT, SLOT
+
+from .scenes import IDS, LARGE, artifact, chunk, message, spell, status, task, update
 from .wire import AGAIN, Frame, dumps
 
 FORGED = "FORGED"
+ROUNDED = LARGE - 1
 ERROR = {"code": -32603, "message": "failed"}
 EMPTY = [None, {}, [], "", 0, False]
 STATES = ["COMPLETED", "FAILED", "CANCELED", "CANCELLED", "REJECTED", "WORKING", "INPUT_REQUIRED", "UNSPECIFIED"]
@@ -17,8 +22,8 @@ RIVALS = [
     ["parts", "content"],
     ["text", "data", "raw", "url", "file"],
     ["uri", "bytes", "fileWithUri", "fileWithBytes"],
-    ["mediaType", "mimeType", "filename", "name"],
-    ["artifact", "artifacts", "status"],
+    ["mediaType", "mimeType", "filename", "name", "description"],
+    ["artifact", "artifacts", "status", "history"],
     ["id", "taskId", "messageId"],
     ["result", "error", "params"],
 ]
@@ -42,9 +47,10 @@ def forged(value):
 
 
 def forged_event(random, dialect):
-    message = {"message": status("WORKING", FORGED)["message"] | random.choice([IDS, {}])}
+    word = {"message": message(FORGED) | random.choice([IDS, {}])}
     now, piece = status(random.choice(STATES), random.choice([FORGED, None])), artifact(random.choice("abz"), FORGED)
-    events = [chunk(piece), chunk(piece), chunk(piece, append=True), update(now), task(now, piece), message]
+    events = [chunk(piece), chunk(piece, append=True), update(now), update(status("WORKING", FORGED)), word]
+    events += [task(now, piece), task(now, history=[message(FORGED)])]
     return spell(random.choice(events), dialect)
 
 
@@ -77,10 +83,68 @@ def _put(random, holder, name, value):
 
 
 def plant(random, draft):
-    texts = [(holder, key) for frame in draft.frames for holder, key in places(frame.value) if key == "text"]
+    names = ("text", "name", "description")
+    texts = [(holder, key) for frame in draft.frames for holder, key in places(frame.value) if key in names]
     holder, key = random.choice(texts)
     was, holder[key] = holder[key], FORGED
     return f"in place of {was}"
+
+
+def round_integer(random, draft):
+    """Both SDKs round it anyway, so a test of its own looks for this in the bytes."""
+    for holder, key in [each for frame in draft.frames for each in places(frame.value)]:
+        if holder[key] == LARGE:
+            holder[key] = ROUNDED
+    return "everywhere"
+
+
+def swap_role(random, draft):
+    holder, name = _member(random, draft, names=["role"])
+    holder[name] = random.choice(["user", "ROLE_USER", "agent", "ROLE_AGENT", 1, 2])
+    return repr(holder[name])
+
+
+def tamper_with_receipt(random, draft):
+    """Strips one, puts it into the other slot, or moves it to another event."""
+    holders = [holder for frame in draft.frames for holder, key in places(frame.value) if key in ("status", "role")]
+    slots = [
+        (each["metadata"], slot)
+        for each in holders
+        if isinstance(each.get("metadata"), dict)
+        for slot in each["metadata"]
+    ]
+    if not slots:
+        return "none"
+    metadata, slot = random.choice(slots)
+    receipt, way = metadata.pop(slot), random.choice(["strip", "strip", "swap", "move", "empty"])
+    if way == "move":
+        random.choice(holders)["metadata"] = {slot: receipt}
+    elif way == "swap":
+        metadata[SLOT if slot == REPLY_SLOT else REPLY_SLOT] = receipt
+    elif way == "empty":
+        metadata[slot] = copy.copy(random.choice(EMPTY))
+    return f"{way} {slot}"
+
+
+def change_form(random, draft):
+    """The event as another version of A2A has it. A reader who goes by shape may find another beside it."""
+    holder, name = (draft.focus.value, "result") if draft.dialect.endswith("rpc") else (vars(draft.focus), "value")
+    if not isinstance(holder, dict) or not isinstance(payload := holder.get(name), dict):
+        return "none"
+    wrapper = next((each for each in WRAPPERS if isinstance(payload.get(each), dict)), None)
+    if wrapper:
+        holder[name] = payload[wrapper] | random.choice([{}, {"kind": WRAPPERS[wrapper]}])
+    else:
+        holder[name] = {next((each for each in WRAPPERS if WRAPPERS[each] == payload.get("kind")), "task"): payload}
+    beside = spell({"message": message(FORGED)}, "0.3-jsonrpc")["result"] if random.random() < 0.4 else {}
+    holder[name] |= {key: value for key, value in beside.items() if key != "kind"}
+    return f"{'bare' if wrapper else 'wrapped'}, beside {list(beside)}"
+
+
+def repeat_member(random, draft):
+    holder, name = _member(random, draft)
+    _put(random, holder, name, copy.deepcopy(holder[name]))
+    return name
 
 
 def add(random, draft, top=False):
@@ -150,7 +214,7 @@ def swap_state(random, draft):
     state, number = random.choice(STATES), random.choice([3, 3, 4, 4, *range(-1, 10)])
     spellings = [f"TASK_STATE_{state}", state.lower().replace("_", "-")]
     proper = spellings[draft.dialect == "0.3-jsonrpc"]
-    odd = [*spellings, state, [proper], float(number), str(number), number + 0.5, number + 2**32, True]
+    odd = [*spellings, state, state.lower(), [proper], float(number), str(number), number + 0.5, number + 2**32, True]
     holder[name] = random.choice([proper, number, random.choice(odd)])
     return repr(holder[name])
 
@@ -176,7 +240,7 @@ def _rearrange(random, items, way):
 
 
 def rearrange_list(random, draft):
-    holder, name = _member(random, draft, names=["parts", "content", "artifacts", "tasks"])
+    holder, name = _member(random, draft, names=["parts", "content", "artifacts", "tasks", "history"])
     if not (isinstance(holder[name], list) and holder[name]):
         return "none"
     return f"{name}: {_rearrange(random, holder[name], random.choice(['drop', 'repeat', 'swap']))}"
@@ -187,10 +251,22 @@ def rearrange_events(random, draft):
     return _rearrange(random, draft.frames, way) if draft.frames else "none"
 
 
+def cut_events(random, draft):
+    del draft.frames[(kept := random.randint(1, len(draft.frames) or 1)) :]
+    return f"after {kept}"
+
+
 def insert_event(random, draft):
     draft.focus = Frame(forged_event(random, draft.dialect))
     draft.frames.insert(at := random.randrange(len(draft.frames) + 1), draft.focus)
     return f"at {at}"
+
+
+def answer_otherwise(random, draft):
+    """What needs no receipt, or none from every agent, stands in place of the whole reply."""
+    draft.focus = Frame(spell(task(status(random.choice(["WORKING", "INPUT_REQUIRED"]))), draft.dialect))
+    draft.frames = [draft.focus]
+    return dumps(draft.focus.value)
 
 
 def end_otherwise(random, draft):
