@@ -55,6 +55,8 @@ class ClientCall:
         self._untold: Verdict | None = None
         self._remembered_state: str | None = None
         known = conversations.get(key := self._key(self.call.task_id))
+        # The stream of a later turn may open with the task as it waited, old question and all.
+        self._may_reopen = self.call.streams and self.call.sends and bool(self.call.task_id)
         self._old_question = known.question
         self.follows_a_message = bool(known.taken or known.in_doubt)
         # What the turns before this one delivered; None if we missed any of it.
@@ -82,7 +84,7 @@ class ClientCall:
             if whole and view.ended:
                 yield from self._conclude(view, [event])
             elif view.is_pause and (whole or event.reply_receipt is not None):
-                yield from self._tell((yield from self._pause_verdict(view, event)))
+                yield from self._end_at_pause(view, (yield from self._pause_verdict(view, event)))
             elif view.outcome and self.call.lists_artifacts:
                 yield from self._conclude_bare_entry(view, event)
             elif view.outcome and event.body.get("artifacts"):
@@ -104,9 +106,9 @@ class ClientCall:
         self.holds_back |= self._expected.hold_stream or event.kind == MESSAGE or bool(view.outcome)
         if view.is_pause:
             verdict = yield from self._pause_verdict(view, event)
-            reopens = self._events == 1 and event.kind == TASK and self.call.sends and bool(self.call.task_id)
+            reopens = event.kind == TASK and self._may_reopen and (self._events == 1 or self._repeats_question(view))
             if reopens and verdict is not None and (verdict or verdict.receipt is None):
-                self._untold = verdict  # it shows the task as it waited, and is the answer only if nothing follows
+                self._untold = verdict  # it is the answer only if nothing follows
                 self.holds_back |= not verdict
             else:
                 yield from self._tell(verdict)
@@ -115,10 +117,8 @@ class ClientCall:
     def receive_end(self) -> Steps[None]:
         if self._view.ended:
             yield from self._conclude(self._view, self._last)
-        elif self._untold and self._view.question == self._old_question:
-            yield Deliver(binding.no_receipt("the stream ended after repeating the question that was just answered"))
         elif self._view.is_pause:
-            yield from self._tell(self._untold)
+            yield from self._end_at_pause(self._view, self._untold)
         elif self._view.state not in PAUSED or self._demands_signatures(self._view):
             yield Deliver(binding.no_receipt("the stream ended before the task did"))
 
@@ -145,6 +145,16 @@ class ClientCall:
     def _demands_signatures(self, view: TaskView) -> bool:
         held = self._expected.hold_stream and self.call.streams
         return view.unusual or held or self._expected.demands_signatures(self._url, self.call.base)
+
+    def _repeats_question(self, view: TaskView) -> bool:
+        return bool(self._old_question) and view.question == self._old_question
+
+    def _end_at_pause(self, view: TaskView, verdict: Verdict | None) -> Steps[None]:
+        if verdict and self._may_reopen and self._repeats_question(view):
+            verdict = binding.no_receipt("the stream ended after repeating the question that was just answered")
+        elif verdict and self._may_reopen and not self._old_question:
+            verdict = verdict.leaving_open("that this pause is not the one which your message answered")
+        yield from self._tell(verdict)
 
     def _tell(self, verdict: Verdict | None) -> Steps[None]:
         """Unless they are strict, programs take a verdict to mean that the task has ended."""

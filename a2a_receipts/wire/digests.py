@@ -61,7 +61,7 @@ class TaskView:
     @property
     def question(self) -> str:
         """Tells one pause's status message from another's."""
-        return digest(self._status_item)
+        return digest(self._status_item) if self._status_item else ""
 
     @property
     def is_empty(self) -> bool:
