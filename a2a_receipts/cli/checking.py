@@ -128,13 +128,13 @@ def _signs_of_traffic(value: dict[str, Any]) -> set[str]:
     }
 
 
-def _strays(value: dict[str, Any]) -> set[str]:
+def _strays(value: dict[str, Any], wrappers: tuple[str, ...] = ("result", "task", "message", "msg")) -> set[str]:
     """Anyone can add members to a genuine task or its wrappers. These would pass for a receipt or another payload."""
     found = _signs_of_traffic(value) | {name for name in value if name.casefold() in _SIGNS_OF_A_RECEIPT}
-    for wrapper in ("result", "task"):
+    for wrapper in wrappers:
         if type(value.get(wrapper)) is dict:
-            return (found - {wrapper, "jsonrpc"}) | _strays(value[wrapper])
-    return found - {"kind", "status", "artifacts", "history", "metadata"}
+            return (found - {wrapper, "jsonrpc"}) | _strays(value[wrapper], wrappers[1:] if wrapper == "result" else ())
+    return found - {"kind", "metadata"} - ({"status", "artifacts", "history"} if "status" in value else {"parts"})
 
 
 def _parse(record: Record, limit: int) -> Any:
