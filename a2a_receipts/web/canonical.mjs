@@ -5,7 +5,7 @@ import { JsonNumber, Malformed, isString } from "./json.mjs";
 function write(value, form) {
   if (value instanceof JsonNumber) return form.number(value);
   if (isString(value)) return form.string(value);
-  if (value === null || typeof value === "boolean") return String(value);
+  if (value === null || typeof value === "boolean" || typeof value === "number") return String(value);
   if (Array.isArray(value)) return `[${value.map((item) => write(item, form))}]`;
   const names = Object.keys(value).sort(form.order);
   return `{${names.map((name) => `${form.string(name)}:${write(value[name], form)}`)}}`;

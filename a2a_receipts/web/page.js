@@ -2,7 +2,7 @@
 import { MAX_DOCUMENT_BYTES, didWebUrl } from "./did.mjs";
 import { Malformed, parseJson, textOf } from "./json.mjs";
 import { banner, element, findingsOf, headlineOf, revealed } from "./report.mjs";
-import { DIALECTS } from "./task.mjs";
+import { DIALECTS } from "./saved.mjs";
 import { MAX_INPUT_BYTES, UsageError } from "./trust.mjs";
 import { kindOf, verifyBundle, verifyReceipt, verifySeal, verifyTask } from "./verifier.mjs";
 

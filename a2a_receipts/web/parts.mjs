@@ -6,12 +6,22 @@ export function insist(holds, problem) {
   if (!holds) throw new Malformed(problem);
 }
 
+/** What `read` gives, or if that is ambiguous, what `otherwise` does. */
+export async function unlessAmbiguous(read, otherwise) {
+  try {
+    return await read();
+  } catch (error) {
+    if (error instanceof Malformed) return otherwise(error);
+    throw error;
+  }
+}
+
 export const snakeCase = (name) => name.replace(/[A-Z]/g, (capital) => `_${capital.toLowerCase()}`);
 
 const READ_NAMES =
   `jsonrpc method params result error request tenant metadata kind id taskId contextId task tasks message
   msg statusUpdate artifactUpdate status state update artifact artifacts artifactId append messageId parts content text
-  data raw url file mediaType filename bytes uri mimeType name fileWithBytes fileWithUri`.split(/\s+/);
+  data raw url file mediaType filename bytes uri mimeType name fileWithBytes fileWithUri history role description`.split(/\s+/);
 const SPELLINGS = new Set(READ_NAMES.flatMap((name) => [name, snakeCase(name)]));
 const FOLDED_SPELLINGS = new Set([...SPELLINGS].map(folded));
 
@@ -87,8 +97,10 @@ function normalPart(part, dialect) {
   return filePart(inCamelCase(file, dialect), [...sources, "mimeType", "name"], dialect);
 }
 
-export const partsIn = (holder, name, dialect) =>
+const partsIn = (holder, name, dialect) =>
   objectsIn(inExactCase(holder), name).map((part) => normalPart(part, dialect));
+
+export const artifactParts = (artifact, dialect) => partsIn(inCamelCase(artifact, dialect), "parts", dialect);
 
 export function messageParts(message, dialect) {
   const [own, other] = dialect === "0.3-rest" ? ["content", "parts"] : ["parts", "content"];

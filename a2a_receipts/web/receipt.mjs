@@ -8,6 +8,7 @@ import { moment } from "./time.mjs";
 import { Stop, Verdict, demandSignature } from "./verdict.mjs";
 
 export const ANY_ISSUER = "whether the issuer deserves trust: anyone can make a DID";
+export const NO_TASK = "any task: the receipt was checked by itself";
 export const MAX_RECEIPT_TEXT = 8 * 2 ** 20;
 const MAX_RECEIPT_BYTES = 2 ** 20;
 const MAX_KID = 8192;
@@ -26,7 +27,7 @@ const RECEIPT_CHECKS = [
 
 export const isHash = (value) => isString(value) && /^[0-9a-f]{64}$/.test(value);
 export const claimsOf = (receipt, type) =>
-  Array.isArray(receipt?.claims) ? receipt.claims.filter((claim) => isObject(claim) && claim.type === type) : [];
+  Array.isArray(receipt?.claims) ? receipt.claims.filter((claim) => claim?.type === type) : [];
 
 function demandExactInteger(number) {
   if (!(number instanceof JsonNumber && number.isIntegerLiteral) || Number.isSafeInteger(number.value)) return;
@@ -125,6 +126,7 @@ function policyProblems(receipt, did, entry, policy) {
 /** `read` gives the parsed receipt, or throws why there is none. */
 export async function checkReceipt(read, trust) {
   const verdict = Object.assign(new Verdict(RECEIPT_CHECKS), {
+    kind: null,
     issuer: null,
     receipt: null,
     key_source: null,

@@ -18,6 +18,11 @@ const MEANINGS = {
     "The signature holds, but whose key it is could not be learned. This neither proves nor disproves it.",
   NOT_CHECKED: "This browser cannot check the signature. This neither proves nor disproves it: use another verifier.",
 };
+const KINDS = {
+  message: "This file is a message, not a task. It shows no outcome of any task.",
+  pause: "This file is an unfinished task, which was waiting for its caller. It shows no outcome.",
+  progress: "This file is an unfinished task. It shows no outcome.",
+};
 
 const escaped = (character) =>
   character.replace(/[^]/g, (unit) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, "0")}`);
@@ -80,7 +85,7 @@ export function headlineOf(verdict) {
   const refusals = verdict.refusals.slice(0, MAX_SHOWN_ROWS).map(({ code, detail }) => `${code}: ${detail}`);
   const causes = refusals.length ? refusals : [`${verdict.reason}: ${verdict.detail}`];
   const notes = verdict.accepted ? cautionsOn(verdict) : [MEANINGS[verdict.result]];
-  return banner(toneOf(verdict), titleOf(verdict), ...causes, ...notes);
+  return banner(toneOf(verdict), titleOf(verdict), KINDS[verdict.kind], ...causes, ...notes);
 }
 
 function treeRow(depth, tone, state, text) {
@@ -112,7 +117,7 @@ export function findingsOf(verdict, actionText) {
     seal ??
     (receipt && {
       issuer: receipt.issuer,
-      task: receipt.task_id,
+      task: verdict.kind !== "message" && receipt.task_id,
       issued: receipt.issued_at,
       key: receipt.signature.kid,
     });

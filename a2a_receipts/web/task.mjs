@@ -1,155 +1,79 @@
-// Finding the receipt in a saved task or reply, and whether it is for exactly that task.
-import { digest } from "./canonical.mjs";
-import { Malformed, folded, isLongerThan, isNumber, isObject, isString, objectOf, without } from "./json.mjs";
-import { inCamelCase, inExactCase, insist, isEmpty, member, messageParts } from "./parts.mjs";
-import { objectIn, objectsIn, partsIn, snakeCase, stringIn } from "./parts.mjs";
-import { checkReceipt, claimsOf } from "./receipt.mjs";
+// Whether the receipt in a saved task or message is for exactly that task or message.
+import { isString } from "./json.mjs";
+import { unlessAmbiguous } from "./parts.mjs";
+import { NO_TASK, checkReceipt, claimsOf } from "./receipt.mjs";
+import { readEvent, straysIn } from "./saved.mjs";
 import { Stop } from "./verdict.mjs";
+import { messagesOf, viewOf } from "./view.mjs";
 
-export const DIALECTS = ["1.0-jsonrpc", "1.0-rest", "0.3-jsonrpc", "0.3-rest"];
-const RECEIPT_KEY = "signed-receipts/v1";
 const BINDING_CHECK = "The receipt is for exactly this task and outcome";
-const MAX_ID = 2048;
-const MAX_ARTIFACTS = 10_000;
-const STATES = "unknown submitted working completed failed canceled input-required rejected auth-required".split(" ");
-const TERMINAL = ["completed", "failed", "canceled", "rejected"];
-const WRAPPERS = new Map([
-  ["task", "task"],
-  ["message", "message"],
-  ["msg", "message"],
-  ["statusUpdate", "status-update"],
-  ["status_update", "status-update"],
-  ["artifactUpdate", "artifact-update"],
-  ["artifact_update", "artifact-update"],
-]);
-const FOREIGN_MEMBERS = new Map([
-  ["task", ["artifact", "parts", "messageId"]],
-  ["message", ["artifact", "artifacts", "status"]],
-  ["status-update", ["artifact", "artifacts", "parts", "messageId"]],
-  ["artifact-update", ["artifacts", "parts", "status", "messageId"]],
-]);
-const PAYLOAD_NAMES = ["result", "tasks", "status", "artifacts", ...WRAPPERS.keys()];
-const TRAFFIC_NAMES = [...PAYLOAD_NAMES, "artifact", "history", "parts"].map(folded);
-const RECEIPT_NAMES = ["issuer", "subject_card", "claims", "issued_at", "content_id", "signature"];
+const MESSAGE_CHECK = "The receipt is for exactly this message";
+const STATEMENTS = { task: "a2a.outcome", message: "a2a.message", pause: "a2a.pause", progress: "a2a.progress" };
+const ROUNDING = "If it was saved by a protobuf reader, rounding may have changed an integer beyond 2^53";
 
-const isContainer = (value) => isObject(value) || Array.isArray(value);
-const holdsPayload = (object) => PAYLOAD_NAMES.some((name) => isContainer(object[name]));
-const listOf = (value) => (Array.isArray(value) ? value : []);
+const mismatch = (why) => ["OUTCOME_MISMATCH", why];
+const hasRules = (receipt) => claimsOf(receipt, "a2a.rules").length > 0;
+const evidenceIn = (receipt, type) =>
+  claimsOf(receipt, type).map(({ evidence_sha256: evidence }) => (isString(evidence) ? evidence : ""));
+const furtherDigests = (receipt) => ({
+  messages: evidenceIn(receipt, "a2a.messages").at(-1),
+  details: evidenceIn(receipt, "a2a.details").at(-1),
+});
 
-/** The members by which any reader, even one that ignores case, could take this for A2A traffic. */
-export function signsOfTraffic(object) {
-  const isSign = (name, value) =>
-    name === "jsonrpc" ||
-    (TRAFFIC_NAMES.includes(name) && isContainer(value)) ||
-    (name === "kind" && FOREIGN_MEMBERS.has(value)) ||
-    (name === "metadata" && isObject(value) && RECEIPT_KEY in value);
-  return Object.keys(object).filter((name) => isSign(folded(name), object[name]));
-}
-
-/** Members that anyone could have added, and that would pass for a receipt's or for a second payload. */
-function straysIn(object) {
-  const found = [
-    ...signsOfTraffic(object),
-    ...Object.keys(object).filter((name) => RECEIPT_NAMES.includes(folded(name))),
-  ];
-  const wrapper = ["result", "task"].find((name) => isObject(object[name]));
-  const expected = wrapper ? [wrapper, "jsonrpc"] : ["kind", "status", "artifacts", "history", "metadata"];
-  return [...found.filter((name) => !expected.includes(name)), ...(wrapper ? straysIn(object[wrapper]) : [])];
-}
-
-function guessDialect(event, isReply) {
-  const { status, kind, artifact, artifacts } = isObject(event) ? event : {};
-  if (STATES.includes(status?.state) || (status?.state == null && !isEmpty(kind))) return "0.3-jsonrpc";
-  const isOld =
-    status?.state === "TASK_STATE_CANCELLED" ||
-    listOf((isObject(status) ? status.message : status == null && event)?.content).length ||
-    [artifact, ...listOf(artifacts)].some((each) => listOf(each?.parts).some((part) => !isEmpty(part?.file)));
-  return isOld && !isReply ? "0.3-rest" : "1.0-rest";
-}
-
-function readEvent(saved, namedDialect) {
-  const isReply = isObject(saved?.result);
-  insist(
-    !isReply || (inExactCase(saved).error == null && !holdsPayload(without(saved, "result"))),
-    "a reply holds more than its result",
-  );
-  const payload = isReply ? saved.result : saved;
-  insist(
-    isObject(payload) && (holdsPayload(payload) || "kind" in payload),
-    "this is neither a task nor a reply with one",
-  );
-  insist(!Array.isArray(payload.tasks), "this is a list of tasks; give one task");
-  const wrappers = Object.keys(payload).filter((name) => WRAPPERS.has(name));
-  const dialect = namedDialect ?? guessDialect(wrappers.length ? payload[wrappers[0]] : payload, isReply);
-  let [kind, event] = [inExactCase(payload).kind ?? "task", payload];
-  if (dialect !== "0.3-jsonrpc" && (wrappers.length || kind !== "task")) {
-    const filled = wrappers.filter((name) => payload[name] !== null);
-    [kind, event] = [WRAPPERS.get(filled[0]), payload[filled[0]]];
-    const isAlone = filled.length === 1 && wrappers.filter((name) => WRAPPERS.get(name) === kind).length === 1;
-    insist(
-      isAlone && isObject(event) && !["status", "artifacts", "kind"].some((name) => name in payload),
-      "the payload is not exactly one event",
-    );
+function statementProblem(receipt, { kind, detail, evidence }) {
+  const claims = Object.values(STATEMENTS).flatMap((type) => claimsOf(receipt, type));
+  if (claims.length !== 1 || claims[0].type !== STATEMENTS[kind]) {
+    return mismatch(`the receipt does not have exactly one ${STATEMENTS[kind]} claim`);
   }
-  insist(
-    FOREIGN_MEMBERS.has(kind) && (inExactCase(event).kind ?? kind) === kind,
-    "the event's kind is unknown, or another's",
-  );
-  const foreign = [...FOREIGN_MEMBERS.get(kind), ...WRAPPERS.keys()];
-  insist(
-    !foreign.some((name) => name in event || snakeCase(name) in event),
-    "the event has members of another kind of event",
-  );
-  if (kind !== "message") inCamelCase(event, dialect);
-  return { kind, event, dialect, receipt: objectIn(event, "metadata")[RECEIPT_KEY] };
+  if (claims[0].detail === detail && claims[0].evidence_sha256 === evidence) return null;
+  if (kind === "task") return mismatch("the task's artifacts or status are not those that were signed");
+  return mismatch(`the reply is not the one that was signed. ${ROUNDING}`);
 }
 
-function stateOf({ state }, dialect) {
-  const constantOf = (name) =>
-    `TASK_STATE_${{ unknown: "unspecified", canceled: dialect === "0.3-rest" ? "cancelled" : name }[name] ?? name}`;
-  const isSpelled = (name, number) =>
-    dialect === "0.3-jsonrpc"
-      ? state === name
-      : state === constantOf(name).toUpperCase().replace("-", "_") || isNumber(state, number);
-  const found = state == null ? "unknown" : STATES.find(isSpelled);
-  insist(found, `the task's state is not one of ${dialect}`);
-  return found;
+async function supplements(supplement, receipt, trust) {
+  const cited = evidenceIn(supplement, "a2a.supplements");
+  const isForIt = cited.length === 1 && cited[0] === receipt.content_id && supplement.issuer === receipt.issuer;
+  return isForIt && (await checkReceipt(() => supplement, trust)).accepted;
 }
 
-function idIn(object, name) {
-  const id = stringIn(object, name);
-  insist(!isLongerThan(id, MAX_ID), `${name} is too long`);
-  return id;
-}
-
-async function artifactDigests(list, dialect) {
-  insist(list.length <= MAX_ARTIFACTS, "the task has too many artifacts");
-  const digests = [];
-  for (const artifact of list) {
-    digests.push({
-      artifactId: idIn(artifact, "artifactId"),
-      sha256: await digest(partsIn(inCamelCase(artifact, dialect), "parts", dialect)),
-    });
+async function furtherProblem(verdict, view, supplement, trust) {
+  const { receipt } = verdict;
+  if (!hasRules(receipt)) {
+    return view.unusual.length ? ["AMBIGUOUS_TASK", "the reply has a form that its receipt cannot vouch for"] : null;
   }
-  insist(new Set(digests.map(({ artifactId }) => artifactId)).size === list.length, "two artifacts share an id");
-  return digests;
+  const messages = await messagesOf(view, evidenceIn(receipt, "a2a.request"));
+  let signed = furtherDigests(receipt);
+  if (signed.messages === messages && signed.details === view.details) return null;
+  if (supplement != null) {
+    if (!(await supplements(supplement, receipt, trust))) {
+      return mismatch("the reply receipt beside the task's own is not accepted, or is for another");
+    }
+    signed = furtherDigests(supplement);
+  }
+  if (signed.details !== view.details) {
+    return mismatch(`an artifact's name or description, or a large integer, is not what was signed. ${ROUNDING}`);
+  }
+  if (signed.messages !== messages && (messages || view.kind !== "task")) {
+    return mismatch(`the agent's messages, or the form of its events, are not those that were signed. ${ROUNDING}`);
+  }
+  verdict.not_checked.push("that the reply shows all of the agent's messages");
+  return null;
 }
 
-async function bindingProblems({ kind, event, dialect, receipt }) {
-  if (kind !== "task") return [["PARTIAL_VIEW", "this is one event, not the whole task"]];
-  const [id, contextId, status] = [idIn(event, "id"), idIn(event, "contextId"), inExactCase(objectIn(event, "status"))];
-  insist(id, "the task has no id");
-  const artifacts = await artifactDigests(objectsIn(event, "artifacts"), dialect);
-  const state = stateOf(status, dialect);
-  if (!TERMINAL.includes(state)) return [["OUTCOME_MISMATCH", "the task has not finished"]];
-  insist(dialect === "0.3-rest" || status.update == null, "the status has a message in another dialect's member");
-  const message = member(status, "message", isObject, dialect === "0.3-rest" ? "update" : "message") ?? objectOf();
-  const outcome = await digest({ artifacts, contextId, state, statusParts: messageParts(message, dialect) });
-  const claims = claimsOf(receipt, "a2a.outcome");
-  const fits = claims.length === 1 && claims[0].detail === state && claims[0].evidence_sha256 === outcome;
+async function bindingProblems(verdict, found, trust) {
+  const view = await viewOf(found);
+  if (!view) return [["PARTIAL_VIEW", "this is one event, not the whole task"]];
+  const isUnfinished = view.kind === "pause" || view.kind === "progress";
+  if (isUnfinished && found.receipt != null) return [mismatch("the task has not finished")];
+  const { receipt } = verdict;
+  const unbound = hasRules(receipt) ? "metadata" : "artifact names, descriptions, metadata, history";
+  verdict.kind = view.kind;
+  verdict.not_checked.push(`${unbound} and the content behind URLs`, "which request the task answers");
+  const supplement = found.receipt == null ? null : found.replyReceipt;
   return [
-    receipt.task_id !== id && ["TASK_MISMATCH", "the receipt is for another task"],
-    !fits && ["OUTCOME_MISMATCH", "the task's artifacts or status are not those that were signed"],
+    view.kind !== "message" && receipt.task_id !== view.id && ["TASK_MISMATCH", "the receipt is for another task"],
+    statementProblem(receipt, view) ?? (await furtherProblem(verdict, view, supplement, trust)),
+    isUnfinished && ["NOT_FINISHED", `the task's state is ${view.detail}`],
   ].filter(Boolean);
 }
 
@@ -158,22 +82,22 @@ export async function checkTask(read, trust) {
   const verdict = await checkReceipt(() => {
     saved = read();
     found = readEvent(saved, trust.dialect);
-    if (found.receipt == null) throw new Stop("NO_RECEIPT", "the task carries no receipt");
-    return found.receipt;
+    const carried = found.receipt ?? found.replyReceipt;
+    if (carried == null) throw new Stop("NO_RECEIPT", "the task carries no receipt");
+    return carried;
   }, trust);
+  const check = found?.kind === "message" ? MESSAGE_CHECK : BINDING_CHECK;
   if (verdict.result === "VALID") {
-    const problems = await bindingProblems(found).catch((error) => {
-      if (error instanceof Malformed) return [["AMBIGUOUS_TASK", error.message]];
-      throw error;
-    });
+    const problems = await unlessAmbiguous(
+      () => bindingProblems(verdict, found, trust),
+      (error) => [["AMBIGUOUS_TASK", error.message]],
+    );
     const [stray] = verdict.accepted && !problems.length ? straysIn(saved) : [];
     if (stray) problems.push(["AMBIGUOUS_TASK", `the receipt does not cover the member ${stray}`]);
-    verdict.demand(BINDING_CHECK, problems);
+    verdict.demand(check, problems);
   } else {
-    verdict.checks.push({ name: BINDING_CHECK, state: "skipped" });
-    verdict.not_checked.push("whether the task's artifacts and status are those that were signed");
+    verdict.checks.push({ name: check, state: "skipped" });
   }
-  verdict.not_checked.push("artifact names, descriptions, metadata, history and the content behind URLs");
-  verdict.not_checked.push("which request the task answers");
+  if (!verdict.kind) verdict.not_checked.push(NO_TASK);
   return verdict;
 }

@@ -1,9 +1,10 @@
 // The module's public face; see docs/auditors.md. Input is JSON text, as a string or bytes. It uses no network.
 import { BUNDLE_FORMAT, checkBundle } from "./bundle.mjs";
 import { Malformed, isObject, parseJson } from "./json.mjs";
-import { MAX_RECEIPT_TEXT, checkReceipt } from "./receipt.mjs";
+import { MAX_RECEIPT_TEXT, NO_TASK, checkReceipt } from "./receipt.mjs";
+import { signsOfTraffic } from "./saved.mjs";
 import { checkSeal } from "./seal.mjs";
-import { checkTask, signsOfTraffic } from "./task.mjs";
+import { checkTask } from "./task.mjs";
 import { MAX_INPUT_BYTES, UsageError, readTrust } from "./trust.mjs";
 
 const reader =
@@ -24,7 +25,7 @@ function outsideBundle(verdict, trust) {
 async function verifyReceipt(text, options) {
   const trust = readTrust(options);
   const verdict = await checkReceipt(reader(text, MAX_RECEIPT_TEXT), trust);
-  verdict.not_checked.push("any task: the receipt was checked by itself");
+  verdict.not_checked.push(NO_TASK);
   return outsideBundle(verdict, trust);
 }
 
@@ -40,14 +41,14 @@ async function verifySeal(seal, action, options) {
   return outsideBundle(await checkSeal(seal, action, trust), trust);
 }
 
-/** "bundle", "task", "seal" or "receipt". What any reader could take for a task is one. */
+/** "bundle", "task", "seal" or "receipt". What any reader could take for a task or message is a "task". */
 function kindOf(text) {
   try {
     const value = reader(text)();
     if (!isObject(value)) return "receipt";
     if (value.format === BUNDLE_FORMAT) return "bundle";
-    if ("signature_ed25519" in value && !("signature" in value) && !value.metadata?.["signed-receipts/v1"])
-      return "seal";
+    const carried = value.metadata?.["signed-receipts/v1"] ?? value.metadata?.["signed-receipts/v1/reply"];
+    if ("signature_ed25519" in value && !("signature" in value) && !carried) return "seal";
     if (signsOfTraffic(value).length) return "task";
     return "content_hash" in value && !("signature" in value) ? "seal" : "receipt";
   } catch (error) {

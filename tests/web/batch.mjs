@@ -9,6 +9,6 @@ for (const { kind, text, action, options } of JSON.parse(readFileSync(0, "utf8")
   const verdict = await (verify
     ? verify(bytes(text), options)
     : module.verifySeal(bytes(text), bytes(action), options));
-  verdicts.push({ ...verdict, kind: module.kindOf(bytes(text)) });
+  verdicts.push({ ...verdict, kindOf: module.kindOf(bytes(text)) });
 }
 console.log(JSON.stringify(verdicts));

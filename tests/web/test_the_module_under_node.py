@@ -30,7 +30,7 @@ def test_a_mistaken_option_gives_no_verdict(tmp_path):
 def test_a_receipt_that_could_pass_for_a_task_is_taken_for_one(identity):
     texts = [json.dumps(issue(identity) | more) for more in ({}, {"Artifacts": []}, {"kind": "task"})]
     verdicts = by_javascript([{"kind": "receipt", "text": text, "options": {}} for text in texts])
-    assert [verdict["kind"] for verdict in verdicts] == ["receipt", "task", "task"]
+    assert [verdict["kindOf"] for verdict in verdicts] == ["receipt", "task", "task"]
 
 
 def test_a_task_with_a_file_of_many_megabytes(identity, tmp_path):
