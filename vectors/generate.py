@@ -1,8 +1,17 @@
-"""Writes receipts.json and seals.json: `python vectors/generate.py`. Every expected result is stated with its case."""
+"""Writes the JSON files beside it: `python vectors/generate.py`. Every expected result is stated with its case."""
 
 import json
 
-from a2a_receipts.vectors import binding_cases, integrity_cases, key_cases, kit, ml_dsa_cases, seal_cases
+from a2a_receipts.vectors import (
+    binding_cases,
+    integrity_cases,
+    key_cases,
+    kit,
+    ml_dsa_cases,
+    reply_cases,
+    request_cases,
+    seal_cases,
+)
 
 HEADER = {
     "schema": "csoai.signed-receipts-conformance/1",
@@ -30,15 +39,17 @@ def generate():
         f'"cases": {_lines([*integrity_cases.cases(), *key_cases.cases()])}',
         f'"interop": {{"cases": {_lines(ml_dsa_cases.cases())}}}',
         f'"binding": {{"cases": {_lines(binding_cases.cases())}}}',
+        f'"replies": {{"cases": {_lines(reply_cases.cases())}}}',
     ]
     return ("{\n" + ",\n".join(members) + "\n}\n").encode()
 
 
-def generate_seals():
-    members = [f"{json.dumps(name)}: {json.dumps(value)}" for name, value in seal_cases.HEADER.items()]
-    return ("{\n" + ",\n".join([*members, f'"cases": {_lines(seal_cases.cases())}']) + "\n}\n").encode()
+def generate_from(source):
+    members = [f"{json.dumps(name)}: {json.dumps(value)}" for name, value in source.HEADER.items()]
+    return ("{\n" + ",\n".join([*members, f'"cases": {_lines(source.cases())}']) + "\n}\n").encode()
 
 
 if __name__ == "__main__":
     kit.FILE.write_bytes(generate())
-    seal_cases.FILE.write_bytes(generate_seals())
+    for source in (seal_cases, request_cases):
+        source.FILE.write_bytes(generate_from(source))

@@ -112,14 +112,14 @@ def documents(*methods, **members):
 
 
 def case(name, what, outcome, subject=None, did_documents=None, *, refusals=(), member="receipt", **more):
-    """`outcome` and `refusals` are stated by the caller. A string as `subject` is the receipt's raw text."""
+    """`outcome` and `refusals` are stated by the caller. A string as `subject` is its raw text."""
     result, reason = outcome
     if "trusted_public_keys" not in more:
         more["did_documents"] = documents(method()) if did_documents is None else did_documents
     return {
         "id": name,
         "what": what,
-        "receipt_text" if isinstance(subject, str) else member: receipt() if subject is None else subject,
+        f"{member}_text" if isinstance(subject, str) else member: receipt() if subject is None else subject,
         **more,
         "expected": result,
         "reason_code": reason,

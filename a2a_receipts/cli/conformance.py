@@ -22,7 +22,13 @@ Case = dict[str, Any]
 
 _BUILT_IN = ("receipts.json", "seals.json")
 # What a case may state, and the member of our answer that must equal it.
-_STATED = {"expected": "result", "reason_code": "reason", "accepted": "accepted", "refusals": "refusals"}
+_STATED = {
+    "expected": "result",
+    "reason_code": "reason",
+    "accepted": "accepted",
+    "refusals": "refusals",
+    "kind": "kind",
+}
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -80,6 +86,7 @@ async def _run_all(cases: list[Case]) -> list[dict[str, Any]]:
             "reason": str(verdict.reason),
             "accepted": verdict.accepted,
             "refusals": sorted({refusal.code for refusal in verdict.refusals}),
+            "kind": verdict.kind if isinstance(verdict, Verdict) else None,
         }
         expected = {ours: case[stated] for stated, ours in _STATED.items() if stated in case}
         matches = all(answer[name] == value for name, value in expected.items())
@@ -94,8 +101,8 @@ async def _verify(case: Case) -> Verdict | SealVerdict:
         return await _verifier(case).verify(case["receipt_text"])
     if "receipt" in case:
         return await _verifier(case).verify_value(case["receipt"])
-    if "task" in case and isinstance(dialect := case.get("dialect"), str | None):
-        return await _verifier(case).verify_task(case["task"], dialect=dialect)
+    if ("task" in case or "task_text" in case) and isinstance(dialect := case.get("dialect"), str | None):
+        return await _verifier(case).verify_task(case.get("task_text", case.get("task")), dialect=dialect)
     raise ConfigError("it needs a receipt, a receipt_text, a seal_text, or a task and the name of its dialect")
 
 

@@ -67,6 +67,7 @@ def _vectors() -> dict[str, list[dict[str, Any]]]:
         "Receipts": receipts,
         "ML-DSA and trusted keys": receipts["interop"],
         "Tasks": receipts["binding"],
+        "History, labels, messages and pauses": receipts["replies"],
         "Seals": seals,
     }
     return {title: [example(case) for case in section["cases"]] for title, section in sections.items()}
@@ -74,7 +75,7 @@ def _vectors() -> dict[str, list[dict[str, Any]]]:
 
 def example(case: dict[str, Any]) -> dict[str, Any]:
     """A vector as the module takes it. Its subject becomes text, since JavaScript would respell its numbers."""
-    kind = "seal" if "seal_text" in case else "task" if "task" in case else "receipt"
+    kind = "seal" if "seal_text" in case else "task" if "task" in case or "task_text" in case else "receipt"
     policy, keys = case.get("policy", {}), case.get("trusted_public_keys")
     options = {
         "didDocuments": case.get("did_documents", {}) if keys is None else None,

@@ -2,7 +2,7 @@ import json
 import re
 
 import pytest
-from a2a_receipts.vectors import generate, kit
+from a2a_receipts.vectors import generate, kit, seal_cases
 from cryptography.hazmat.backends.openssl.backend import backend
 from csoai_openshell_harness import interceptor as reference
 from support import ROOT, cli, shared
@@ -67,7 +67,7 @@ def test_the_reference_agrees_on_our_cases_of_integrity():
 
 def test_the_file_is_what_the_generator_writes():
     assert generate.generate() == OURS.read_bytes()
-    assert generate.generate_seals() == SEALS.read_bytes()
+    assert generate.generate_from(seal_cases) == SEALS.read_bytes()
 
 
 def test_the_standards_eleven_seal_cases_are_there_by_name():
@@ -86,7 +86,14 @@ def test_without_the_file_only_the_randomised_signatures_differ(monkeypatch, tmp
 
 
 @pytest.mark.parametrize(
-    "wrong", [{"expected": "INVALID"}, {"reason_code": "KEY_REVOKED"}, {"accepted": False}, {"refusals": ["NOT_FRESH"]}]
+    "wrong",
+    [
+        {"expected": "INVALID"},
+        {"reason_code": "KEY_REVOKED"},
+        {"accepted": False},
+        {"refusals": ["NOT_FRESH"]},
+        {"kind": "task"},
+    ],
 )
 def test_any_difference_fails(wrong, tmp_path, capsys):
     (path := tmp_path / "v.json").write_text(json.dumps({"cases": [kit.case("a\x1b[2J", "", kit.GOOD) | wrong]}))
