@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Checks A2A receipts and Seals, offline. It needs Python 3.11 and `cryptography`, and nothing else.
+"""Checks A2A receipts, saved tasks and messages, and Seals, offline. It needs only Python 3.11 and `cryptography`.
 
 Exit codes: 0 accepted, 1 INVALID, 2 wrong usage or an unreadable file, 3 the key or the algorithm could not be had,
 4 VALID but refused. A receipt shows what its issuer claimed; it is not a certification or an endorsement.
@@ -31,6 +31,7 @@ except ImportError:  # uncaught, it would exit with the code for INVALID
 KIB, MIB = 2**10, 2**20
 MAX_DEPTH, MAX_DIGITS, MAX_KID, MAX_KEY_TEXT, CLOCK_SKEW = 128, 4300, 8192, 4096, 300
 MAX_RECEIPT, MAX_RECEIPT_TEXT, MAX_SEAL, MAX_ACTION, MAX_FILE = MIB, 8 * MIB, 64 * KIB, 256 * KIB, 128 * MIB
+MAX_VALUES, MAX_ID, MAX_ARTIFACTS, MAX_HEARD = 6_000_000, 2048, 10_000, 1000
 
 RESULTS = {
     "KEY_RESOLVED": "VALID",
@@ -91,7 +92,9 @@ def parse(data: bytes, limit: int) -> Any:
         value = reader.decode(data.decode("utf-8-sig"))
     except (ValueError, RecursionError) as error:
         raise Stop("MALFORMED", f"the text is not one JSON value in UTF-8: {error}") from None
-    need(all(level <= MAX_DEPTH for level, each in within(value) if type(each) in (dict, list)), "nesting is too deep")
+    for count, (level, each) in enumerate(within(value), 1):
+        need(level <= MAX_DEPTH or type(each) not in (dict, list), "nesting is too deep")
+        need(count <= MAX_VALUES, "the text has too many values")
     return value
 
 
@@ -101,28 +104,38 @@ def ecmascript(number: float) -> str:
     return re.sub(r"e([+-])0*", r"e\1", repr(number))
 
 
-def receipt_number(text: str) -> str:
-    number = float(text)
-    need(math.isfinite(number), "an integer is too large")
-    spelled = ecmascript(number)
-    need(re.search("[.eE]", text) or int(text) == number or text == spelled, "an integer is too large to be exact")
+def is_inexact(text: str) -> bool:
+    return not re.search("[.eE]", text) and int(text) != float(text)
+
+
+def nearest_double(text: str, *, rounding: bool) -> str:
+    need(math.isfinite(float(text)), "an integer is too large")
+    spelled = ecmascript(float(text))
+    need(rounding or text == spelled or not is_inexact(text), "an integer is too large to be exact")
     return spelled
 
 
-def written(value: Any, *, seal: bool) -> str:
-    if isinstance(value, Number):
-        return value.text if seal else receipt_number(value.text)
-    if isinstance(value, list):
-        return "[" + ",".join(written(each, seal=seal) for each in value) + "]"
-    if isinstance(value, dict):
-        names = sorted(value) if seal else sorted(value, key=lambda name: name.encode("utf-16-be", "surrogatepass"))
-        return "{" + ",".join(f"{written(name, seal=seal)}:{written(value[name], seal=seal)}" for name in names) + "}"
-    return json.dumps(value, ensure_ascii=seal)
+def in_utf16(name: str) -> bytes:
+    return name.encode("utf-16-be", "surrogatepass")
 
 
-def canonical(value: Any, *, seal: bool = False) -> bytes:
+def written(value: Any, *, seal: bool, rounding: bool = False) -> str:
+    def write(value: Any) -> str:
+        if isinstance(value, Number):
+            return value.text if seal else nearest_double(value.text, rounding=rounding)
+        if isinstance(value, list):
+            return "[" + ",".join(map(write, value)) + "]"
+        if isinstance(value, dict):
+            names = sorted(value) if seal else sorted(value, key=in_utf16)
+            return "{" + ",".join(f"{write(name)}:{write(value[name])}" for name in names) + "}"
+        return json.dumps(value, ensure_ascii=seal)
+
+    return write(value)
+
+
+def canonical(value: Any, *, seal: bool = False, rounding: bool = False) -> bytes:
     """RFC 8785, or the Seal's form v0.1. A lone surrogate becomes an escape."""
-    return written(value, seal=seal).encode("utf-8", "backslashreplace")
+    return written(value, seal=seal, rounding=rounding).encode("utf-8", "backslashreplace")
 
 
 def without(holder: dict[str, Any], *names: str) -> dict[str, Any]:
@@ -322,13 +335,14 @@ def verdict(reason: str, detail: str, problems: Sequence[tuple[object, str, str]
     refusals = [{"code": code, "detail": why} for applies, code, why in problems if applies]
     result = RESULTS.get(reason, "INVALID")
     facts = {"result": result, "reason": reason, "accepted": result == "VALID" and not refusals, "detail": detail}
-    return facts | {"refusals": refusals, "not_checked": not_checked}
+    return facts | {"refusals": refusals, "not_checked": not_checked, "kind": None}
 
 
 # Receipts
 
 MEMBERS = ("schema", "issuer", "subject_card", "task_id", "claims", "register", "issued_at", "content_id", "signature")
 SIGNATURE_MEMBERS = ("alg", "kid", "signer_public_key", "sig")
+NO_TASK = "any task: the receipt was checked by itself"
 
 
 def check_integrity(receipt: Any) -> bytes:
@@ -381,14 +395,19 @@ def mimics(holder: dict[str, Any], names: Sequence[str]) -> bool:
 
 
 def verify_receipt(data: bytes, trust: Trust) -> Verdict:
-    not_checked = ["whether the claims are true", "any task or artifact: the receipt was checked by itself"]
-    not_checked += ["whether the issuer deserves trust"] if trust.issuers is None and trust.keys is None else []
+    return check_receipt(lambda: parse(data, MAX_RECEIPT_TEXT), trust)
+
+
+def check_receipt(read: Callable[[], Any], trust: Trust) -> Verdict:
+    not_checked = ["whether the claims are true", NO_TASK]
+    if trust.issuers is None and trust.keys is None:
+        not_checked += ["whether the issuer deserves trust: anyone can make a DID"]
     not_checked += ["the receipt's age"] if trust.max_age is None else []
     not_checked += (
         ["revocations since the DID document was saved"] if trust.keys is None else ["revocation", "key expiry"]
     )
     try:
-        raw = check_integrity(receipt := parse(data, MAX_RECEIPT_TEXT))
+        raw = check_integrity(receipt := read())
         key = find_key(envelope := receipt["signature"], raw, trust)
     except Stop as stop:
         return verdict(stop.args[0], stop.args[1], [], not_checked)
@@ -408,6 +427,443 @@ def verify_receipt(data: bytes, trust: Trust) -> Verdict:
         (key.expired, "KEY_EXPIRED", "the signing key has expired"),
     ]
     return verdict("KEY_RESOLVED", f"signed as {key.id} for task {receipt['task_id']}", problems, not_checked)
+
+
+# The normal form of parts. What two readers could take differently stops a reader here as MALFORMED.
+
+Object = dict[str, Any]
+RPC_1, REST_1, RPC_03, REST_03 = DIALECTS = "1.0-jsonrpc", "1.0-rest", "0.3-jsonrpc", "0.3-rest"
+READ_NAMES = """jsonrpc method params result error request tenant metadata kind id taskId contextId task tasks message
+    msg statusUpdate artifactUpdate status state update artifact artifacts artifactId append messageId parts content
+    text data raw url file mediaType filename bytes uri mimeType name fileWithBytes fileWithUri history role
+    description"""
+SOURCES = dict.fromkeys(("bytes", "fileWithBytes", "file_with_bytes"), "raw")
+SOURCES |= dict.fromkeys(("uri", "fileWithUri", "file_with_uri"), "url")
+
+
+def snake_case(name: str) -> str:
+    return re.sub("[A-Z]", lambda capital: "_" + capital[0].lower(), name)
+
+
+SPELLINGS = {each for name in READ_NAMES.split() for each in (name, snake_case(name))}
+FOLDED = {name.casefold() for name in SPELLINGS}
+
+
+def exact_case(holder: Object) -> Object:
+    need(all(name in SPELLINGS or name.casefold() not in FOLDED for name in holder), "a name is in the wrong case")
+    return holder
+
+
+def camel_case(holder: Object, dialect: str) -> Object:
+    in_snake_case = holder.keys() & {"task_id", "context_id", "artifact_id", "mime_type"}
+    need(not (dialect == RPC_03 and in_snake_case), "a name is in snake case")
+    return holder
+
+
+def member(holder: Object, name: str, kind: type, other: str = "") -> Any:
+    """Under either of its names. Null is absent, and absent is empty."""
+    given = [holder[each] for each in {name, other or snake_case(name)} if each in holder]
+    need(len(given) < 2, f"{name} is there in two spellings")
+    value = given[0] if given and given[0] is not None else kind()
+    need(type(value) is kind, f"{name} has the wrong type")
+    return value
+
+
+def objects(holder: Object, name: str) -> list[Object]:
+    found: list[Object] = member(holder, name, list)
+    need(all(type(each) is dict for each in found), f"{name} holds something other than objects")
+    return found
+
+
+def is_empty(value: Any) -> bool:
+    return not (float(value.text) if isinstance(value, Number) else value)
+
+
+def data_of(part: Object, dialect: str) -> Any:
+    data = part["data"]
+    if dialect == REST_03:
+        need(type(data) is dict and data.keys() <= {"data"}, "a data part is not wrapped in data")
+        data = member(data, "data", dict)
+    if dialect in (RPC_1, REST_1) or not member(member(part, "metadata", dict), "data_part_compat", bool):
+        return data
+    is_value = type(data) is dict and data.keys() == {"value"} and type(data["value"]) is not dict
+    need(is_value, "a marked data part is not a value")
+    return data["value"]
+
+
+def file_of(part: Object, content: str, dialect: str) -> Object:
+    need((content == "file") == (dialect in (RPC_03, REST_03)), "a part is of another dialect")
+    if content == "file":
+        need(all(part.get(name) is None for name in ("mediaType", "media_type", "filename")), "a label is misplaced")
+        file = camel_case(exact_case(member(part, "file", dict)), dialect)
+        given = [name for name in SOURCES if file.get(name) is not None]
+        need(len(given) == 1 and (given[0] in ("bytes", "uri")) == (dialect == RPC_03), "a file needs one source")
+        content, texts = SOURCES[given[0]], [member(file, name, str) for name in (given[0], "mimeType", "name")]
+    else:
+        texts = [member(part, name, str) for name in (content, "mediaType", "filename")]
+    source, media_type, filename = texts
+    if content == "raw":
+        raw, is_url_safe = from_base64(source), "-" in source or "_" in source
+        need((raw or not source.rstrip("=")) and not (dialect == RPC_03 and is_url_safe), "a file is not in base64")
+        source = to_base64(raw)
+    labels = {"mediaType": media_type, "filename": filename}
+    return {content: source} | {name: label for name, label in labels.items() if label}
+
+
+def normal_part(part: Object, dialect: str) -> Object:
+    contents = {name for name in ("text", "data", "file", "raw", "url") if part.get(name) is not None}
+    if "data" in part and dialect in (RPC_1, REST_1):
+        contents.add("data")
+    need(len(contents) == 1 and not (dialect == REST_03 and part.get("data", {}) is None), "a part needs one content")
+    content = contents.pop()
+    kind = "file" if content in ("raw", "url") else content
+    need(exact_case(part).get("kind") in (None, kind), "a part's kind is not that of its content")
+    if kind == "file":
+        return file_of(part, content, dialect)
+    return {"text": member(part, "text", str)} if kind == "text" else {"data": data_of(part, dialect)}
+
+
+def artifact_parts(artifact: Object, dialect: str) -> list[Object]:
+    return [normal_part(part, dialect) for part in objects(camel_case(exact_case(artifact), dialect), "parts")]
+
+
+def message_parts(message: Object, dialect: str) -> list[Object]:
+    own, other = ("content", "parts") if dialect == REST_03 else ("parts", "content")
+    need(is_empty(exact_case(message).get(other)), "a message has parts in another dialect's member")
+    return [normal_part(part, dialect) for part in objects(message, own)]
+
+
+# The one event in a saved task or reply
+
+SLOT, REPLY_SLOT = "signed-receipts/v1", "signed-receipts/v1/reply"
+TERMINAL, PAUSED = ("completed", "failed", "canceled", "rejected"), ("input-required", "auth-required")
+STATES = ("unknown", "submitted", "working", *TERMINAL[:3], "input-required", "rejected", "auth-required")  # by number
+WRAPPERS = {"task": "task", "message": "message", "msg": "message"}
+WRAPPERS |= dict.fromkeys(("statusUpdate", "status_update"), "status-update")
+WRAPPERS |= dict.fromkeys(("artifactUpdate", "artifact_update"), "artifact-update")
+FOREIGN_MEMBERS = {
+    "task": ("artifact", "parts", "messageId", "message_id"),
+    "message": ("artifact", "artifacts", "status"),
+    "status-update": ("artifact", "artifacts", "parts", "messageId", "message_id"),
+    "artifact-update": ("artifacts", "parts", "status", "messageId", "message_id"),
+}
+EVENTS = tuple(FOREIGN_MEMBERS)
+PAYLOADS = ("result", "tasks", "status", "artifacts", *WRAPPERS)
+TRAFFIC = {name.casefold() for name in (*PAYLOADS, "artifact", "history", "parts")}
+SIGNS_OF_A_RECEIPT = ("issuer", "subject_card", "claims", "issued_at", "content_id", "signature")
+
+
+class Event(NamedTuple):
+    kind: str
+    body: Object
+    dialect: str
+    form: str  # "wrapped" or "bare", if that is not how the dialect gives it
+
+    def parts(self, read: Callable[[Object, str], list[Object]], holder: Object) -> list[Object]:
+        """In an unusual form, they may be another version's."""
+        try:
+            return read(holder, self.dialect)
+        except Stop:
+            if not self.form:
+                raise
+            return read(holder, RPC_1 if self.dialect == RPC_03 else RPC_03)
+
+
+def child(holder: Any, name: str) -> Any:
+    return holder.get(name) if type(holder) is dict else None
+
+
+def children(holder: Any, name: str) -> list[Any]:
+    return found if type(found := child(holder, name)) is list else []
+
+
+def holds_payload(holder: Object) -> bool:
+    return any(type(holder.get(name)) in (dict, list) for name in PAYLOADS)
+
+
+def guess_dialect(body: Any, *, is_reply: bool) -> str:
+    state = child(status := child(body, "status"), "state")
+    if state in STATES or (state is None and not is_empty(child(body, "kind"))):
+        return RPC_03
+    artifacts = [child(body, "artifact"), *children(body, "artifacts")]
+    has_file = any(not is_empty(child(part, "file")) for each in artifacts for part in children(each, "parts"))
+    has_content = children(body if status is None else child(status, "message"), "content")
+    return REST_03 if not is_reply and (state == "TASK_STATE_CANCELLED" or has_content or has_file) else REST_1
+
+
+def read_event(saved: Any, dialect: str | None) -> Event:
+    body = saved
+    if is_reply := type(child(saved, "result")) is dict:
+        has_more = exact_case(saved).get("error") is not None or holds_payload(without(saved, "result"))
+        need(not has_more, "a reply holds more than its result")
+        body = saved["result"]
+    need(type(body) is dict and (holds_payload(body) or "kind" in body), "this is neither a task nor a reply with one")
+    is_list = type(body.get("tasks")) is list or (type(saved.get("result")) is list and "jsonrpc" in saved)
+    need(not is_list, "this is a list of tasks; give one task")
+    wrappers = [name for name in exact_case(body) if name in WRAPPERS]
+    dialect = dialect or guess_dialect(body[wrappers[0]] if wrappers else body, is_reply=is_reply)
+    if wrappers:
+        filled = [name for name in wrappers if body[name] is not None]
+        need(len(filled) == 1 and body.keys().isdisjoint(("status", "artifacts", "kind")), "this is not one event")
+        kind, body, form = WRAPPERS[filled[0]], body[filled[0]], "wrapped" if dialect == RPC_03 else ""
+        need(type(body) is dict and [WRAPPERS[name] for name in wrappers].count(kind) == 1, "this is not one event")
+    else:
+        kind = "task" if body.get("kind") is None else body["kind"]
+        form = "" if kind == "task" or dialect == RPC_03 else "bare"
+    need(kind in EVENTS and exact_case(body).get("kind") in (None, kind), "the event's kind is unknown, or another's")
+    need(body.keys().isdisjoint((*FOREIGN_MEMBERS[kind], *WRAPPERS)), "the event has members of another kind of event")
+    return Event(kind, body if kind == "message" else camel_case(body, dialect), dialect, form)
+
+
+def signs_of_traffic(holder: Object) -> set[str]:
+    """The members by which any reader, even one that ignores case, could take this for A2A traffic."""
+    return {
+        spelled
+        for spelled, value in holder.items()
+        if (name := spelled.casefold()) == "jsonrpc"
+        or (name in TRAFFIC and type(value) in (dict, list))
+        or (name == "kind" and value in EVENTS)
+        or (name == "metadata" and type(value) is dict and SLOT in value)
+    }
+
+
+def strays(holder: Object, wrappers: Sequence[str] = ("result", "task", "message", "msg")) -> set[str]:
+    """Members that anyone could have added, and that would pass for a receipt's or for a second payload."""
+    found = signs_of_traffic(holder) | {name for name in holder if name.casefold() in SIGNS_OF_A_RECEIPT}
+    for name in wrappers:
+        if type(holder.get(name)) is dict:
+            return (found - {name, "jsonrpc"}) | strays(holder[name], wrappers[1:] if name == "result" else ())
+    return found - {"kind", "metadata"} - ({"status", "artifacts", "history"} if "status" in holder else {"parts"})
+
+
+# What a receipt must claim for that event
+
+
+@dataclass
+class View:
+    kind: str  # task, message, pause or progress
+    detail: str
+    evidence: str
+    context_id: str
+    unusual: list[Object]
+    task_id: str = ""
+    details: str | None = None
+    said: str = ""  # the digest of the items, if there are any
+    heard: set[str] = field(default_factory=set)  # the request digests of the caller's messages
+
+
+def digest(value: Any) -> str:
+    return sha256(canonical(value, rounding=True)).hexdigest()
+
+
+def large_numbers(value: Any) -> Iterator[str]:
+    if type(value) is dict:
+        value = [value[name] for name in sorted(value, key=in_utf16)]
+    if type(value) is list:
+        for each in value:
+            yield from large_numbers(each)
+    elif isinstance(value, Number) and abs(float(value.text)) >= 2**53:
+        yield value.text
+
+
+def digests_of(parts: list[Object]) -> Object:
+    inexact = [
+        [index, place, text]
+        for index, part in enumerate(parts)
+        for place, text in enumerate(large_numbers(part.get("data")))
+        if is_inexact(text)
+    ]
+    return {"sha256": digest(parts), "integers": digest(inexact) if inexact else ""}
+
+
+def item_of(message: Any, event: Event) -> Object:
+    with suppress(Stop):
+        if type(message) is dict:
+            return {"messageId": member(message, "messageId", str)} | digests_of(event.parts(message_parts, message))
+    return {"verbatim": message}
+
+
+def id_in(holder: Object, name: str) -> str:
+    found: str = member(holder, name, str)
+    need(len(found) <= MAX_ID, f"{name} is too long")
+    return found
+
+
+def state_of(spelled: Any, dialect: str) -> tuple[str, list[Object]]:
+    """The state, and its item if the spelling is not the dialect's own."""
+    if spelled is None:
+        return "unknown", []
+    names = {"unknown": "unspecified", "canceled": "cancelled" if dialect == REST_03 else "canceled"}
+    for number, state in enumerate(STATES):
+        constant = "TASK_STATE_" + names.get(state, state).upper().replace("-", "_")
+        is_constant = spelled == constant or (isinstance(spelled, Number) and float(spelled.text) == number)
+        if spelled == state if dialect == RPC_03 else is_constant:
+            return state, []
+    letters = re.sub("[-_]", "", spelled.lower()).removeprefix("taskstate") if type(spelled) is str else ""
+    meant = {state.replace("-", ""): state for state in STATES} | {"cancelled": "canceled"}
+    need(letters in meant, f"the task's state is not one of {dialect}")
+    return meant[letters], [{"state": spelled}]
+
+
+def status_message(status: Object, event: Event, *, is_finished: bool) -> tuple[Object | None, list[Object]]:
+    """Its item, and its parts if the task has finished."""
+    try:
+        need(event.dialect == REST_03 or status.get("update") is None, "the status has another dialect's member")
+        message = member(status, "message", dict, "update" if event.dialect == REST_03 else "")
+    except Stop:
+        if is_finished:
+            raise
+        return {"verbatim": status}, []
+    return item_of(message, event) if message else None, event.parts(message_parts, message) if is_finished else []
+
+
+def artifact_of(artifact: Object, event: Event) -> Object:
+    """Its details, with `sha256`."""
+    labels = {name: "" if artifact.get(name) is None else artifact[name] for name in ("name", "description")}
+    return {"artifactId": id_in(artifact, "artifactId")} | labels | digests_of(event.parts(artifact_parts, artifact))
+
+
+def history_of(event: Event, status_item: Object | None) -> tuple[list[Object], set[str]]:
+    history, user = event.body.get("history"), "user" if event.dialect == RPC_03 else "ROLE_USER"
+    messages = history if type(history) is list else [] if history is None else [history]
+    items: list[Object] = []
+    heard: set[str] = set()
+    for place, message in enumerate(messages, 1):
+        with suppress(Stop):
+            if child(message, "role") == user and len(heard) < MAX_HEARD:
+                parts = message_parts(message, event.dialect)
+                heard.add(digest({"messageId": member(message, "messageId", str), "parts": parts}))
+                continue
+        item = item_of(message, event)
+        if place < len(messages) or digest(item) != digest(status_item):
+            items.append(item)
+    return items, heard
+
+
+def view_of(event: Event) -> View | None:
+    """None for an update, which is only part of a task."""
+    body, unusual = event.body, [{"form": event.form}] if event.form else []
+    if event.kind == "message":
+        ids = {name: member(body, name, str) for name in ("contextId", "taskId")}
+        evidence, said = digest(ids | {"message": item_of(body, event)}), digest(unusual) if unusual else ""
+        return View("message", "message", evidence, ids["contextId"], unusual, said=said)
+    task_id, context_id = id_in(body, "id" if event.kind == "task" else "taskId"), id_in(body, "contextId")
+    need(task_id, "the task has no id")
+    if event.kind == "artifact-update":
+        member(body, "append", bool)
+        artifact_of(member(body, "artifact", dict), event)
+        return None
+    status = exact_case(member(body, "status", dict))
+    state, respelled = state_of(status.get("state"), event.dialect)
+    item, parts = status_message(status, event, is_finished=state in TERMINAL)
+    integers = digests_of(parts)["integers"]
+    if event.kind != "task":
+        return None
+    need(len(listed := objects(body, "artifacts")) <= MAX_ARTIFACTS, "the task has too many artifacts")
+    artifacts = [artifact_of(each, event) for each in listed]
+    need(len({each["artifactId"] for each in artifacts}) == len(artifacts), "two artifacts share an id")
+    facts: Object = {"contextId": context_id, "state": state}
+    details = None
+    if state in TERMINAL:
+        hashes = [{name: each[name] for name in ("artifactId", "sha256")} for each in artifacts]
+        kind, facts = "task", facts | {"artifacts": hashes, "statusParts": parts}
+        labels = ("name", "description", "integers")
+        detailed = [without(each, "sha256") for each in artifacts if any(each[name] != "" for name in labels)]
+        if detailed or integers:
+            details = digest({"artifacts": detailed, "contextId": context_id, "statusIntegers": integers})
+    else:
+        kind = "pause" if state in PAUSED else "progress"
+        facts |= {"artifacts": [each | {"append": False} for each in artifacts], "previous": "", "status": item}
+    items, heard = history_of(event, item)
+    said = digest(shown) if (shown := unusual + respelled + items) else ""
+    return View(kind, state, digest(facts), context_id, unusual + respelled, task_id, details, said, heard)
+
+
+# Whether the receipt is for exactly that event
+
+STATEMENTS = {"task": "a2a.outcome", "message": "a2a.message", "pause": "a2a.pause", "progress": "a2a.progress"}
+ROUNDING = "If it was saved by a protobuf reader, rounding may have changed an integer beyond 2^53"
+MISMATCH = "OUTCOME_MISMATCH"
+
+
+def evidence_in(receipt: Object, kind: str) -> list[str]:
+    return [str(each.get("evidence_sha256")) for each in receipt["claims"] if each.get("type") == kind]
+
+
+def further_digests(receipt: Object) -> list[str | None]:
+    return [[None, *evidence_in(receipt, kind)][-1] for kind in ("a2a.messages", "a2a.details")]
+
+
+def compare(receipt: Object, view: View, supplement: Any, trust: Trust) -> list[str]:
+    """Stops with a refusal. Gives what it had to leave open."""
+    due = STATEMENTS[view.kind]
+    claims = [each for each in receipt["claims"] if each.get("type") in STATEMENTS.values()]
+    need([each["type"] for each in claims] == [due], f"the receipt does not have exactly one {due} claim", MISMATCH)
+    fits = (claims[0].get("detail"), claims[0].get("evidence_sha256")) == (view.detail, view.evidence)
+    need(fits or view.kind != "task", "the task's artifacts or status are not those that were signed", MISMATCH)
+    need(fits, f"the reply is not the one that was signed. {ROUNDING}", MISMATCH)
+    if not evidence_in(receipt, "a2a.rules"):
+        need(not view.unusual, "the reply has a form that its receipt cannot vouch for", "AMBIGUOUS_TASK")
+        return []
+    shown, unlisted = None, sorted(view.heard.difference(evidence_in(receipt, "a2a.request")))
+    if view.said or unlisted:
+        shown = digest({"contextId": view.context_id, "said": view.said or digest([]), "unlisted": unlisted})
+    if further_digests(receipt) == [shown, view.details]:
+        return []
+    if supplement is not None:
+        is_sound = check_receipt(lambda: supplement, trust)["accepted"] and supplement["issuer"] == receipt["issuer"]
+        is_for_it = is_sound and evidence_in(supplement, "a2a.supplements") == [receipt["content_id"]]
+        need(is_for_it, "the reply receipt beside the task's own is not accepted, or is for another", MISMATCH)
+    messages, details = further_digests(supplement or receipt)
+    need(details == view.details, f"an artifact's labels or a large integer are not as signed. {ROUNDING}", MISMATCH)
+    fits = messages == shown or (shown is None and view.kind == "task")
+    need(fits, f"the agent's messages, or the form of its events, are not as signed. {ROUNDING}", MISMATCH)
+    return ["that the reply shows all of the agent's messages"]
+
+
+def bind(found: Verdict, event: Event, own: Any, beside: Any, trust: Trust) -> Iterator[tuple[str, str]]:
+    """Gives the refusals, and notes in the verdict what was compared."""
+    try:
+        view = view_of(event)
+    except Stop as stop:
+        yield "AMBIGUOUS_TASK", stop.args[1]
+        return
+    if view is None:
+        yield "PARTIAL_VIEW", "this is one event, not the whole task"
+        return
+    if (is_unfinished := view.kind in ("pause", "progress")) and own is not None:
+        yield MISMATCH, "the task has not finished"
+        return
+    receipt, supplement = (beside, None) if own is None else (own, beside)
+    unbound = "metadata" if evidence_in(receipt, "a2a.rules") else "artifact names, descriptions, metadata, history"
+    found["kind"] = view.kind
+    found["not_checked"].remove(NO_TASK)
+    found["not_checked"] += [f"{unbound} and the content behind URLs", "which request the task answers"]
+    if view.kind != "message" and receipt["task_id"] != view.task_id:
+        yield "TASK_MISMATCH", "the receipt is for another task"
+    try:
+        found["not_checked"] += compare(receipt, view, supplement, trust)
+    except Stop as stop:
+        yield stop.args[0], stop.args[1]
+    if is_unfinished:
+        yield "NOT_FINISHED", f"the task's state is {view.detail}"
+
+
+def verify_task(data: bytes, trust: Trust, dialect: str | None = None) -> Verdict:
+    try:
+        event = read_event(saved := parse(data, MAX_FILE), dialect)
+        own, beside = map(member(event.body, "metadata", dict).get, (SLOT, REPLY_SLOT))
+        need(own is not None or beside is not None, "the task carries no receipt", "NO_RECEIPT")
+    except Stop as stop:
+        return verdict(stop.args[0], stop.args[1], [], [])
+    found = check_receipt(lambda: beside if own is None else own, trust)
+    if found["result"] == "VALID":
+        problems = list(bind(found, event, own, beside, trust))
+        if found["accepted"] and not problems and (added := strays(saved)):
+            problems.append(("AMBIGUOUS_TASK", f"the receipt does not cover the member {min(added)}"))
+        found["refusals"] += [{"code": code, "detail": why} for code, why in problems]
+        found["accepted"] = not found["refusals"]
+    return found
 
 
 # Seals
@@ -447,8 +903,8 @@ def verify_seal(data: bytes, action: bytes, trust: Trust) -> Verdict:
         need(isinstance(seal.get("content_hash"), str), "content_hash is not a string")
         core = canonical(without(seal, "signature_ed25519", "public_key"), seal=True)
         check_signature("Ed25519", raw, signature, core)
-        digest = sha256(canonical(parse(action, MAX_ACTION), seal=True)).hexdigest()
-        need(seal["content_hash"] == f"sha256:{digest}", "the Seal is for another action", "ACTION_MISMATCH")
+        hashed = sha256(canonical(parse(action, MAX_ACTION), seal=True)).hexdigest()
+        need(seal["content_hash"] == f"sha256:{hashed}", "the Seal is for another action", "ACTION_MISMATCH")
         vouchers = vouchers_of(raw, trust)
     except Stop as stop:
         return verdict(stop.args[0], stop.args[1], [], not_checked)
@@ -463,10 +919,6 @@ def verify_seal(data: bytes, action: bytes, trust: Trust) -> Verdict:
 
 
 # The command
-
-EVENTS = ("task", "message", "status-update", "artifact-update")
-TRAFFIC = {"result", "tasks", "status", "artifacts", "artifact", "history", "parts", "task", "message", "msg"}
-TRAFFIC |= {"statusupdate", "status_update", "artifactupdate", "artifact_update"}
 
 
 def opened(path: str) -> BinaryIO:
@@ -484,18 +936,18 @@ def records(path: str, file: BinaryIO) -> Iterator[tuple[int, bytes]]:
     There is always one, so that an empty file cannot pass.
     """
     is_first = True
-    for number, line in enumerate(iter(lambda: file.readline(MAX_RECEIPT_TEXT + 1), b""), 1):
-        if len(line) > MAX_RECEIPT_TEXT:
-            raise UsageError(f"{path}:{number} is longer than a receipt can be")
+    for number, line in enumerate(iter(lambda: file.readline(MAX_FILE + 1), b""), 1):
+        if len(line) > MAX_FILE:
+            raise UsageError(f"{path}:{number} is too long")
         if not line.removeprefix(codecs.BOM_UTF8).strip(b" \t\r\n"):
             continue
         if is_first:
             try:
-                parse(line, MAX_RECEIPT_TEXT)
+                parse(line, MAX_FILE)
             except Stop:
-                line += file.read(MAX_RECEIPT_TEXT + 1)
-                if len(line) > MAX_RECEIPT_TEXT:
-                    raise UsageError(f"{path}:{number} is not JSON, and the rest is too long for a receipt") from None
+                line += file.read(MAX_FILE + 1)
+                if len(line) > MAX_FILE:
+                    raise UsageError(f"{path}:{number} is not JSON, and the rest is too long") from None
         is_first = False
         yield number, line
     if is_first:
@@ -546,32 +998,32 @@ def read_trust(args: argparse.Namespace) -> Trust:
     return trust
 
 
-def is_not_a_receipt(value: Any) -> bool:
-    """A receipt may have members of any name. Passed as one, a task would seem to have had its artifacts checked."""
-    if isinstance(value, list):
-        return True
-    return isinstance(value, dict) and any(
-        (name := spelled.casefold()) == "jsonrpc"
-        or (name in TRAFFIC and isinstance(member, dict | list))
-        or (name == "kind" and member in EVENTS)
-        or (name == "metadata" and isinstance(member, dict) and "signed-receipts/v1" in member)
-        or (name == "format" and member == "a2a-receipts/bundle")
+def is_something_else(value: Any) -> bool:
+    """An array, a bundle or a Seal."""
+    if not isinstance(value, dict):
+        return isinstance(value, list)
+    return any(
+        ((name := spelled.casefold()) == "format" and each == "a2a-receipts/bundle")
         or (name == "signature_ed25519" and "signature" not in value)
-        for spelled, member in value.items()
+        for spelled, each in value.items()
     )
 
 
-def verify_file(path: str, action: bytes | None, trust: Trust) -> Iterator[tuple[int, Verdict]]:
+def verify_file(path: str, action: bytes | None, trust: Trust, dialect: str | None) -> Iterator[tuple[int, Verdict]]:
     if action is not None:
         yield 1, verify_seal(read(path, MAX_SEAL), action, trust)
         return
     with opened(path) as file:
         for number, data in records(path, file):
+            value = None
             with suppress(Stop):
-                if is_not_a_receipt(parse(data, MAX_RECEIPT_TEXT)):
-                    advice = "A Seal needs --action, a task or bundle the page, and an array one receipt a line"
-                    raise UsageError(f"{path}:{number} is not a lone receipt. {advice}")
-            yield number, verify_receipt(data, trust)
+                value = parse(data, MAX_FILE)
+            if is_something_else(value):
+                advice = "A Seal needs --action, a bundle the page, and an array one item a line"
+                raise UsageError(f"{path}:{number} is not a lone receipt, task or message. {advice}")
+            # A receipt may have members of any name. Passed as one, a task would seem to have been compared.
+            is_traffic = isinstance(value, dict) and signs_of_traffic(value)
+            yield number, verify_task(data, trust, dialect) if is_traffic else verify_receipt(data, trust)
 
 
 def printable(text: str) -> str:
@@ -581,6 +1033,8 @@ def printable(text: str) -> str:
 def describe(place: str, found: Verdict) -> str:
     decision = "accepted" if found["accepted"] else "but refused" if found["result"] == "VALID" else "not accepted"
     lines = [f"{place}: {found['result']}, {decision}", f"  {found['reason']}: {found['detail']}"]
+    if found["kind"] not in (None, "task"):
+        lines += [f"  this is {'a message' if found['kind'] == 'message' else 'an unfinished task'}, not an outcome"]
     lines += [f"  {each['code']}: {each['detail']}" for each in found["refusals"]]
     return "\n".join([*map(printable, lines), *(f"  not checked: {each}" for each in found["not_checked"])])
 
@@ -588,9 +1042,8 @@ def describe(place: str, found: Verdict) -> str:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     add = parser.add_argument
-    add(
-        "files", nargs="+", metavar="FILE", help="a receipt or JSON Lines, or with --action a Seal; - is standard input"
-    )
+    add("files", nargs="+", metavar="FILE", help="a receipt, task or message, JSON Lines, or a Seal; - is stdin")
+    add("--dialect", choices=DIALECTS, help="the tasks' dialect, if it cannot be told")
     add("--action", metavar="FILE", help="the action that the Seals are for")
     add("--did-documents", action="append", metavar="FILE", help="a DID document, or a map from DID to document")
     add("--trust-key", action="append", metavar="[DID=]KEY", help="a key; for receipts, after its issuer's DID")
@@ -607,7 +1060,7 @@ def main() -> int:
     try:
         trust, action = read_trust(args), read_json(args.action, MAX_ACTION)[0] if args.action else None
         for path in args.files:
-            for line, found in verify_file(path, action, trust):
+            for line, found in verify_file(path, action, trust, args.dialect):
                 place = {"file": path, "line": line}
                 print(json.dumps(place | found) if args.json else describe(f"{path}:{line}", found))
                 codes.add(0 if found["accepted"] else {"INVALID": 1, "VALID": 4}.get(found["result"], 3))

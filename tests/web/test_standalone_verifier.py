@@ -32,7 +32,9 @@ def verify(tmp_path):
     for name in ("genuine", "edited", "issuer-is-someone-else", "ml-dsa-jwk"):
         (tmp_path / name).write_text(json.dumps(CASES[name]["receipt"]))
         (tmp_path / f"{name}.did").write_text(json.dumps(CASES[name]["did_documents"]))
-    (tmp_path / "task").write_text(json.dumps(CASES["task-1.0-rest"]["task"]))
+    for name in ("task-1.0-rest", "message-1.0-jsonrpc", "pause-genuine", "history-edited", "history-0.3-rest"):
+        (tmp_path / name).write_text(json.dumps(CASES[name]["task"]))
+    (tmp_path / "both").write_text(json.dumps(CASES["genuine"]["receipt"] | {"Artifacts": []}))
     (tmp_path / "seal").write_text(CASES["valid_ascii"]["seal_text"])
     (tmp_path / "action").write_text(CASES["valid_ascii"]["action_text"])
     (tmp_path / "broken").write_text("{")
@@ -64,7 +66,11 @@ CODES = {
     "blank": 1,
     "array": 2,
     "missing": 2,
-    "task --did-documents genuine.did": 2,
+    "task-1.0-rest message-1.0-jsonrpc --did-documents genuine.did": 0,
+    "history-0.3-rest --dialect 0.3-rest --did-documents genuine.did": 0,
+    "pause-genuine --did-documents genuine.did": 4,
+    "history-edited --did-documents genuine.did": 4,
+    "both --did-documents genuine.did": 1,
     "genuine --did-documents broken": 2,
     f"genuine --trust-key {KEY}": 2,
     f"seal --action action --trust-key {KEY}": 0,
@@ -98,8 +104,8 @@ def test_each_line_of_a_ledger_export_gets_its_verdict(verify, identity, tmp_pat
     done = verify(f"- {flags}", stdin="\r\n".join([f"\ufeff{first}", "", second[:-9], third]))
     verdicts = [(each["line"], each["accepted"]) for each in map(json.loads, done.stdout.splitlines())]
     assert (done.returncode, verdicts) == (1, [(1, True), (3, False), (4, True)])
-    for last in ((tmp_path / "task").read_text(), " " * 2**23 + third):
-        assert verify(f"- {flags}", stdin=f"{first}\n{last}").returncode == 2
+    for last, code in (("[]", 2), (" " * 2**23 + third, 1)):
+        assert verify(f"- {flags}", stdin=f"{first}\n{last}").returncode == code
 
 
 def test_a_missing_library_is_not_taken_for_forgery(verify):
