@@ -19,11 +19,28 @@ VALUES = [
     *([], {}, [[]], [{}], ["#k1"], ["sign"], ["encrypt"], {"value": 1}, {"data": {}}, {"text": "x"}, [{"text": "x"}]),
     *({"data_part_compat": True}, {"data_part_compat": 1}, {"\U00010000": 1, "\uffff": 2, "10": 3, "9": 4}),
 ]
+# Only a task's content may hold the integers among these.
+IN_TASKS = [
+    *(2**53 + 1, -(2**53) - 1, 2**64 + 1, 10**30, [2**53, 1e300, 2**53 + 3], {"data": {"b": 2**53 + 1, "a": 2**60}}),
+    *("user", "agent", "ROLE_USER", "ROLE_AGENT", "artifact-update", "input-required", "TASK_STATE_AUTH_REQUIRED"),
+    *(
+        "Completed",
+        "CANCELLED",
+        "task_state_failed",
+        "TASK_STATE_UNSPECIFIED",
+        "TASK_STATE_COMPLETED",
+        6,
+        "wor\u212aing",
+    ),
+    *({"messageId": "m", "role": role, "parts": [{"text": "x"}]} for role in ("user", "ROLE_USER", "ROLE_AGENT", 1)),
+    *({"content": [{"text": "x"}]}, {"raw": "-_8"}, {"file": {"uri": "x"}}, {"file": {"fileWithBytes": "QQ"}}),
+]
 _NAMES = """__proto__ constructor length value x Issuer \u017fchema \u0131ssuer \u212aid i\u1e9euer issuer signature
     claims revoked type id use key_ops d keyAgreement assertionMethod authentication publicKey publicKeyHex publicKeyJwk
     kind text Text data file raw url bytes uri fileWithUri file_with_bytes media_type mediaType mime_type filename name
     metadata context_id artifact_id parts content update message msg task status artifacts artifact messageId history
-    error result jsonrpc Result tasks status_update Method decision expires_at public_key"""
+    error result jsonrpc Result tasks status_update Method decision expires_at public_key role Role
+    description Description History taskId task_id message_id append"""
 NAMES = _NAMES.split()
 
 
@@ -40,18 +57,18 @@ def of_text(random, text):
 def _places(value, skip):
     for key in list(value) if isinstance(value, dict) else range(len(value)) if isinstance(value, list) else []:
         yield value, key
-        if key != skip:
+        if key not in skip:
             yield from _places(value[key], skip)
 
 
-def of_structure(random, value, skip=None):
-    """One change somewhere in a copy, but not inside a member named `skip`."""
+def of_structure(random, value, skip=(), values=VALUES):
+    """One change somewhere in a copy, but not inside the members named in `skip`."""
     value = json.loads(json.dumps(value))
     if not (places := list(_places(value, skip))):
         return value
     holder, key = random.choice(places)
     donor, donated = random.choice(places)
-    other = copy.deepcopy(random.choice([random.choice(VALUES)] * 3 + [donor[donated]]))
+    other = copy.deepcopy(random.choice([random.choice(values)] * 3 + [donor[donated]]))
     way = random.randrange(8)
     if way == 0:
         del holder[key]

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import re
 import subprocess
 import tempfile
 from contextlib import suppress
@@ -49,6 +50,8 @@ def by_standalone(job):
     )
     if job["kind"] == "seal":
         return standalone.verify_seal(raw(job["text"]), raw(job["action"]), trust)
+    if job["kind"] == "task":
+        return standalone.verify_task(raw(job["text"]), trust, options.get("dialect"))
     return standalone.verify_receipt(raw(job["text"]), trust)
 
 
@@ -80,3 +83,10 @@ def answer(verdict):
 
 def refusals(verdict):
     return sorted({each["code"] for each in verdict["refusals"]})
+
+
+def findings(verdict):
+    """What all three must also agree on in a VALID verdict. Each has its own words on where a key came from."""
+    left_open = sorted(each for each in verdict["not_checked"] if not re.search("revo|expir", each))
+    rounding = any("rounding" in each["detail"] for each in verdict["refusals"])
+    return refusals(verdict), verdict["kind"], left_open, rounding

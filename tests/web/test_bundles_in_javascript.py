@@ -44,7 +44,7 @@ def test_a_bundle_vouches_for_its_keys_only_on_request_and_never_against_the_aud
 
 def test_tampered_bundles(evidence):
     random, bundle = Random(7), json.loads(evidence.bundle.read_text())
-    tampered = [mutations.of_structure(random, bundle, skip="did_documents") for _ in range(120)]
+    tampered = [mutations.of_structure(random, bundle, skip=["did_documents"]) for _ in range(120)]
     tampered += [bundle | {"entries": [bundle["entries"][0] | {"position": place}]} for place in range(9)]
     tampered += [bundle | {"upstream": bundle["upstream"] * 2}, bundle | {"task_id": "visa"}, bundle | {"upstream": []}]
     verdicts = agreed(tampered, evidence.documents, evidence.held)

@@ -6,7 +6,7 @@ from copy import deepcopy
 
 import pytest
 from support.command_line import TASK, run
-from support.verifiers import by_javascript, by_product
+from support.verifiers import by_javascript, by_product, by_standalone
 
 from a2a_receipts.wire.dialects import snake_case
 
@@ -37,7 +37,7 @@ def signed(tmp_path, task):
 def accepted(identity, task, **options):
     options["didDocuments"] = {identity.did: identity.document}
     job = {"kind": "task", "text": json.dumps(task), "options": options}
-    return [asyncio.run(by_product(job))["accepted"], by_javascript([job])[0]["accepted"]]
+    return {each["accepted"] for each in (asyncio.run(by_product(job)), *by_javascript([job]), by_standalone(job))}
 
 
 @pytest.mark.parametrize(
@@ -59,22 +59,22 @@ def accepted(identity, task, **options):
 def test_an_addition_is_refused(identity, tmp_path, task, place, added, options):
     genuine = signed(tmp_path, task)
     place(forged := deepcopy(genuine)).update(added)
-    assert accepted(identity, genuine, **options) == [True, True]
-    assert accepted(identity, forged, **options) == [False, False]
+    assert accepted(identity, genuine, **options) == {True}
+    assert accepted(identity, forged, **options) == {False}
 
 
 def test_a_status_message_in_update_counts_only_when_the_dialect_is_named(identity, tmp_path):
     task = signed(tmp_path, TASK | {"status": TASK["status"] | {"message": {"parts": [{"text": "Pay 100"}]}}})
     task["status"]["update"] = {"content": task["status"].pop("message")["parts"]}
-    assert accepted(identity, task) == [False, False]
-    assert accepted(identity, task, dialect="0.3-rest") == [True, True]
+    assert accepted(identity, task) == {False}
+    assert accepted(identity, task, dialect="0.3-rest") == {True}
     task["status"]["update"]["content"] = FORGED
-    assert accepted(identity, task, dialect="0.3-rest") == [False, False]
+    assert accepted(identity, task, dialect="0.3-rest") == {False}
 
 
 @pytest.mark.parametrize("name", ["contextId", "artifactId", "mimeType"])
 def test_snake_case_is_refused_in_the_dialect_that_is_not_protobufs(identity, tmp_path, name):
     genuine = signed(tmp_path, with_file(OLD, uri="https://a.example", mimeType="text/plain"))
     renamed = json.loads(json.dumps(genuine).replace(name, snake_case(name)))
-    assert accepted(identity, genuine) == [True, True]
-    assert accepted(identity, renamed) == [False, False]
+    assert accepted(identity, genuine) == {True}
+    assert accepted(identity, renamed) == {False}

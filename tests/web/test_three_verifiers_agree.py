@@ -1,9 +1,10 @@
-"""The product, the JavaScript module and the standalone file give one result, reason and decision."""
+"""The product, the JavaScript module and the standalone file give one verdict."""
 
 import base64
 import json
 import os
 from collections import Counter
+from contextlib import suppress
 from hashlib import sha256
 from random import Random
 
@@ -13,9 +14,13 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from multiformats import multibase
 from nacl import bindings
 from support import DID, ROOT, mutations, shared
-from support.verifiers import answer, by_javascript, by_product, by_standalone, cases_in, raw, refusals
+from support.verifiers import answer, by_javascript, by_product, by_standalone, cases_in, findings, raw, refusals
 
+from a2a_receipts.base.errors import Malformed
+from a2a_receipts.format.receipt import REPLY_SLOT, SLOT
 from a2a_receipts.web import example
+from a2a_receipts.wire.digests import TaskView
+from a2a_receipts.wire.saved import read_saved
 
 ROUNDS = int(os.environ.get("MUTATIONS", 1000))
 CASES = cases_in(ROOT / "vectors/receipts.json") + cases_in(ROOT / "vectors/seals.json")
@@ -41,11 +46,10 @@ async def agreed(jobs):
     verdicts, differences = [], []
     for job, scripted in zip(jobs, by_javascript(jobs), strict=True):
         verdicts.append(verdict := await by_product(job))
-        others = {"javascript": scripted} | ({} if job["kind"] == "task" else {"standalone": by_standalone(job)})
-        for name, other in others.items():
-            same_refusals = verdict["result"] != "VALID" or refusals(other) == refusals(verdict)
-            if answer(other) != answer(verdict) or not same_refusals:
-                told = [(answer(each), each["detail"], each["refusals"]) for each in (other, verdict)]
+        found = refusals if job["kind"] == "seal" else findings
+        for name, other in {"javascript": scripted, "standalone": by_standalone(job)}.items():
+            if answer(other) != answer(verdict) or (verdict["result"] == "VALID" and found(other) != found(verdict)):
+                told = [(answer(each), each["detail"], each["refusals"], found(each)) for each in (other, verdict)]
                 differences.append(f"{name} {told[0]}, product {told[1]}\n{job['options']}\n{job['text']}")
     assert not differences, f"{len(differences)} differ:\n" + "\n\n".join(differences[:6])
     return verdicts
@@ -75,6 +79,29 @@ async def test_on_our_vectors():
     for case, verdict in zip(cases, await agreed([example(case) for case in cases]), strict=True):
         assert answer(verdict) == (case["expected"], case["reason_code"], case["accepted"]), case["id"]
         assert refusals(verdict) == case.get("refusals", refusals(verdict)), case["id"]
+        assert "kind" not in case or verdict["kind"] == case["kind"], case["id"]
+
+
+async def test_a_rounded_integer_is_refused_with_that_word():
+    for verdict in await agreed([example(NAMED[f"large-integer-{name}"]) for name in ("rounded", "in-status-rounded")]):
+        assert "rounding" in verdict["refusals"][0]["detail"]
+
+
+@pytest.mark.parametrize("name", ["message-1.0-jsonrpc", "message-0.3-jsonrpc", "message-0.3-rest"])
+async def test_nothing_may_be_added_to_a_message_that_would_pass_for_more(name):
+    jobs = []
+    for added in ({"history": []}, {"issuer": DID}, {"result": {"status": {}, "artifacts": []}}, {"tasks": {}}):
+        job = example(NAMED[name])
+        read_saved(saved := json.loads(job["text"])).body.update(added)
+        jobs.append(job | {"text": json.dumps(saved)})
+    assert not any(verdict["accepted"] for verdict in await agreed(jobs))
+
+
+async def test_on_the_thousandth_message_of_the_caller():
+    history = [{"messageId": str(number % 1001), "role": "ROLE_USER"} for number in range(1003)]
+    job = example(NAMED["history-genuine"])
+    job["text"] = json.dumps(json.loads(job["text"]) | {"history": history})
+    assert (await agreed([signed_as_shown(job)]))[0]["accepted"]
 
 
 async def test_on_the_published_core_vectors():
@@ -112,11 +139,37 @@ def mutated_document(random, case):
 
 
 def mutated_task(random, case):
-    task = case["task"]
+    job = example(case)
+    task = json.loads(job["text"])
     for _ in range(random.randint(1, 2)):
-        task = mutations.of_structure(random, task, skip="signed-receipts/v1")
-    job = example(case) | {"text": json.dumps(task)}
-    return job | {"options": job["options"] | random.choice([{}, {"dialect": None}])}
+        values = random.choice([mutations.VALUES, mutations.IN_TASKS])
+        task = mutations.of_structure(random, task, (SLOT, REPLY_SLOT), values)
+    return job | {"text": json.dumps(task), "options": job["options"] | random.choice([{}, {"dialect": None}])}
+
+
+def signed_as_shown(job):
+    """With the product's own digests, so that the others must find the very same ones."""
+    saved, view = json.loads(job["text"]), TaskView(100)
+    with suppress(Malformed):
+        view.apply(event := read_saved(saved, job["options"].get("dialect")))
+        further = view.further_digests([], of_outcome=bool(view.outcome))
+        claims = [{"type": kind, "evidence_sha256": each} for kind, each in further.items()]
+        members = {"task_id": view.task_id, "claims": [view.statement(), {"type": "a2a.rules"}, *claims]}
+        event.body["metadata"] = {SLOT if view.outcome else REPLY_SLOT: signed(NAMED["genuine"]["receipt"] | members)}
+    return job | {"text": json.dumps(saved)}
+
+
+def mutated_reply(random, case):
+    job = mutated_task(random, case)
+    return signed_as_shown(job) if random.random() < 0.7 else job
+
+
+def mutated_claims(random, case):
+    job = example(case)
+    metadata = read_saved(saved := json.loads(job["text"]), case["dialect"]).body["metadata"]
+    slot = random.choice([name for name, each in metadata.items() if isinstance(each, dict)])
+    metadata[slot] = signed(mutations.of_structure(random, metadata[slot]))
+    return job | {"text": json.dumps(saved)}
 
 
 def mutated_seal(random, case):
@@ -138,11 +191,14 @@ def mutated_seal(random, case):
 SOUND = [case for case in CASES if is_ed25519(case) and case["expected"] == "VALID"]
 PLAIN = [case for case in SOUND if "receipt" in case and case["id"] not in ("lone-surrogate", "depth-128")]
 DOCUMENTED = [case for case in CASES if is_ed25519(case) and isinstance(case.get("did_documents", {}).get(DID), dict)]
+REPLIES = [case for case in SOUND if "kind" in case]
 KINDS = {
     mutated_text: SOUND,
     mutated_receipt: PLAIN,
-    mutated_document: [case for case in DOCUMENTED if "KEY_" in case["reason_code"] and "task" not in case],
-    mutated_task: [case for case in SOUND if "task" in case and case["accepted"]],
+    mutated_document: [case for case in DOCUMENTED if "KEY_" in case["reason_code"] and "dialect" not in case],
+    mutated_task: [case for case in SOUND if "dialect" in case and case["accepted"]],
+    mutated_reply: [case for case in SOUND if "dialect" in case],
+    mutated_claims: REPLIES,
     mutated_seal: [case for case in SOUND if "seal_text" in case and case["seal_text"].startswith("{")],
 }
 

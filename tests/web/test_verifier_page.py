@@ -97,6 +97,17 @@ async def test_receipts_and_tasks_pasted_dropped_and_chosen(page, tmp_path):
     assert (await title(page), "not UTF-8" in await page.inner_text("#headline")) == ("No verdict", True)
 
 
+async def test_a_message_and_an_unfinished_task_are_called_so(page):
+    await page.fill("#documents", DOCUMENTS)
+    for name, verdict, words in [
+        ("message-1.0-jsonrpc", ACCEPTED, "is a message"),
+        ("pause-genuine", REFUSED, "is an unfinished task"),
+        ("progress-genuine", REFUSED, "is an unfinished task"),
+    ]:
+        await page.fill("#evidence", json.dumps(CASES[name]["task"]))
+        assert (await title(page), words in await page.inner_text("#headline")) == (verdict, True)
+
+
 async def test_a_bundle_is_believed_only_while_ticked(evidence, page):
     await page.set_input_files("#evidence-file", evidence.bundle)
     assert await title(page) == UNKNOWN
