@@ -77,6 +77,7 @@ def histories():
         ("reordered", "The agent's messages changed places.", [ASKED, SECOND, FIRST], MISMATCH),
         ("caller-edited", "The caller's message was edited.", [ASKED | {"parts": [TEXT]}, FIRST, SECOND], MISMATCH),
         ("caller-as-agent", "A role was flipped.", [ASKED | {"role": "ROLE_AGENT"}, FIRST, SECOND], MISMATCH),
+        ("role-by-number", "Protobuf reads 1 as the caller.", [ASKED, FIRST | {"role": 1}, SECOND], MISMATCH),
         ("agent-as-caller", "A role was flipped.", [ASKED, FIRST | {"role": "ROLE_USER"}, SECOND], MISMATCH),
     ]:
         yield case(f"history-{name}", what, task(SAID, history=history), *refusals)

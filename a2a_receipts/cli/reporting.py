@@ -55,7 +55,9 @@ def causes(verdict: Verdict) -> list[str]:
 def signed_by(verdict: Verdict) -> str:
     assert verdict.issuer and verdict.receipt
     task_id, issued_at = printable(verdict.receipt["task_id"]), printable(verdict.receipt["issued_at"])
-    return f"signed by {printable(verdict.issuer)} for task {task_id}, dated {issued_at}"
+    unfinished = {"pause": f"a pause of task {task_id}", "progress": f"task {task_id} while it ran"}
+    subject = (unfinished | {"message": "a message"}).get(verdict.kind or "", f"task {task_id}")
+    return f"signed by {printable(verdict.issuer)} for {subject}, dated {issued_at}"
 
 
 class Tally:

@@ -93,13 +93,13 @@ def bind_event(verdict: Verdict, event: Event, limits: Limits, supplement: Verdi
     view = TaskView(limits.artifacts_per_task)
     try:
         view.apply(event)
+        if event.kind not in (TASK, MESSAGE):
+            return partial(verdict, "this is one event of a task, not the whole task")
+        if not view.ended and event.receipt is not None:
+            return _mismatch(verdict, "the task has not finished")
+        verdict = bind(verdict, view, supplement)
     except Malformed as error:
         return ambiguous(verdict, error)
-    if event.kind not in (TASK, MESSAGE):
-        return partial(verdict, "this is one event of a task, not the whole task")
-    if not view.ended and event.receipt is not None:
-        return _mismatch(verdict, "the task has not finished")
-    verdict = bind(verdict, view, supplement)
     if verdict.refusals and (last := verdict.refusals[-1]).detail in _DIFFERS.values():
         verdict = replace(verdict, refusals=(*verdict.refusals[:-1], last._replace(detail=last.detail + _ROUNDING)))
     return verdict if view.ended else verdict.refused(RefusalCode.NOT_FINISHED, f"the task's state is {view.state}")

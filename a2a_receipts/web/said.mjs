@@ -1,6 +1,6 @@
 // The items behind the a2a.messages claim, and the exact integers that a digest of parts rounds.
 import { digest } from "./canonical.mjs";
-import { JsonNumber, isObject } from "./json.mjs";
+import { JsonNumber, isObject, without } from "./json.mjs";
 import { messageParts, stringIn, unlessAmbiguous } from "./parts.mjs";
 
 const MAX_HEARD = 1000;
@@ -32,20 +32,29 @@ export async function digestsOfParts(parts) {
   return { sha256, integers: inexact.length ? await digest(inexact) : "" };
 }
 
+export async function verbatimItem(value) {
+  const { integers } = await digestsOfParts([{ data: value }]);
+  return integers ? { verbatim: value, integers } : { verbatim: value };
+}
+
 export async function itemOf(message, found) {
-  const verbatim = () => ({ verbatim: message });
+  if (!isObject(message)) return verbatimItem(message);
+  const role = message.role ?? null;
   const normal = async () => ({
     messageId: stringIn(message, "messageId"),
     ...(await digestsOfParts(await partsBy(messageParts, message, found))),
+    ...(role === (found.dialect === "0.3-jsonrpc" ? "agent" : "ROLE_AGENT") ? {} : { role }),
   });
-  return isObject(message) ? unlessAmbiguous(normal, verbatim) : verbatim();
+  return unlessAmbiguous(normal, () => verbatimItem(without(message, "metadata")));
 }
 
 /** Null unless this is the caller's message. */
 function requestDigest(message, dialect) {
   if (!isObject(message) || message.role !== (dialect === "0.3-jsonrpc" ? "user" : "ROLE_USER")) return null;
+  const unlessRounded = async (parts) =>
+    (await digestsOfParts(parts)).integers ? null : digest({ messageId: stringIn(message, "messageId"), parts });
   return unlessAmbiguous(
-    () => digest({ messageId: stringIn(message, "messageId"), parts: messageParts(message, dialect) }),
+    () => unlessRounded(messageParts(message, dialect)),
     () => null,
   );
 }

@@ -53,12 +53,14 @@ export function straysIn(object, wrappers = ["result", "task", "message", "msg"]
 }
 
 function guessDialect(event, isReply) {
-  const { status, kind, artifact, artifacts } = isObject(event) ? event : {};
+  const { status, kind, artifact, artifacts, history } = isObject(event) ? event : {};
   if (STATES.includes(status?.state) || (status?.state == null && !isEmpty(kind))) return "0.3-jsonrpc";
+  const parts = [artifact, ...listOf(artifacts)].flatMap((each) => listOf(each?.parts));
   const isOld =
     status?.state === "TASK_STATE_CANCELLED" ||
     listOf((isObject(status) ? status.message : status == null && event)?.content).length ||
-    [artifact, ...listOf(artifacts)].some((each) => listOf(each?.parts).some((part) => !isEmpty(part?.file)));
+    (parts.every((part) => part?.data == null) && listOf(history).some((each) => listOf(each?.content).length)) ||
+    parts.some((part) => !isEmpty(part?.file));
   return isOld && !isReply ? "0.3-rest" : "1.0-rest";
 }
 
@@ -80,6 +82,7 @@ export function readEvent(saved, namedDialect) {
   const dialect = namedDialect ?? guessDialect(wrappers.length ? payload[wrappers[0]] : payload, isReply);
   let [kind, event] = [inExactCase(payload).kind ?? "task", payload];
   if (wrappers.length) {
+    insist(dialect !== "0.3-jsonrpc" || Object.keys(payload).length === 1, "the payload is not exactly one event");
     const filled = wrappers.filter((name) => payload[name] !== null);
     [kind, event] = [WRAPPERS.get(filled[0]), payload[filled[0]]];
     const isAlone = filled.length === 1 && wrappers.filter((name) => WRAPPERS.get(name) === kind).length === 1;

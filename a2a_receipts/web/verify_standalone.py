@@ -588,6 +588,8 @@ def guess_dialect(body: Any, *, is_reply: bool) -> str:
     artifacts = [child(body, "artifact"), *children(body, "artifacts")]
     has_file = any(not is_empty(child(part, "file")) for each in artifacts for part in children(each, "parts"))
     has_content = children(body if status is None else child(status, "message"), "content")
+    if all(child(part, "data") is None for each in artifacts for part in children(each, "parts")):
+        has_content = has_content or [each for each in children(body, "history") if children(each, "content")]
     return REST_03 if not is_reply and (state == "TASK_STATE_CANCELLED" or has_content or has_file) else REST_1
 
 
@@ -603,6 +605,7 @@ def read_event(saved: Any, dialect: str | None) -> Event:
     wrappers = [name for name in exact_case(body) if name in WRAPPERS]
     dialect = dialect or guess_dialect(body[wrappers[0]] if wrappers else body, is_reply=is_reply)
     if wrappers:
+        need(dialect != RPC_03 or len(body) == 1, "this is not one event")
         filled = [name for name in wrappers if body[name] is not None]
         need(len(filled) == 1 and body.keys().isdisjoint(("status", "artifacts", "kind")), "this is not one event")
         kind, body, form = WRAPPERS[filled[0]], body[filled[0]], "wrapped" if dialect == RPC_03 else ""
@@ -676,11 +679,19 @@ def digests_of(parts: list[Object]) -> Object:
     return {"sha256": digest(parts), "integers": digest(inexact) if inexact else ""}
 
 
+def verbatim(value: Any) -> Object:
+    integers = digests_of([{"data": value}])["integers"]
+    return {"verbatim": value} | ({"integers": integers} if integers else {})
+
+
 def item_of(message: Any, event: Event) -> Object:
-    with suppress(Stop):
-        if type(message) is dict:
-            return {"messageId": member(message, "messageId", str)} | digests_of(event.parts(message_parts, message))
-    return {"verbatim": message}
+    if type(message) is dict:
+        with suppress(Stop):
+            item = {"messageId": member(message, "messageId", str)} | digests_of(event.parts(message_parts, message))
+            role = message.get("role")
+            return item if role == ("agent" if event.dialect == RPC_03 else "ROLE_AGENT") else item | {"role": role}
+        message = {name: value for name, value in message.items() if name != "metadata"}
+    return verbatim(message)
 
 
 def id_in(holder: Object, name: str) -> str:
@@ -713,7 +724,7 @@ def status_message(status: Object, event: Event, *, is_finished: bool) -> tuple[
     except Stop:
         if is_finished:
             raise
-        return {"verbatim": status}, []
+        return verbatim(status), []
     return item_of(message, event) if message else None, event.parts(message_parts, message) if is_finished else []
 
 
@@ -732,6 +743,7 @@ def history_of(event: Event, status_item: Object | None) -> tuple[list[Object], 
         with suppress(Stop):
             if child(message, "role") == user and len(heard) < MAX_HEARD:
                 parts = message_parts(message, event.dialect)
+                need(not digests_of(parts)["integers"], "its request digest would round them")
                 heard.add(digest({"messageId": member(message, "messageId", str), "parts": parts}))
                 continue
         item = item_of(message, event)

@@ -3,7 +3,7 @@ import { digest } from "./canonical.mjs";
 import { isLongerThan, isNumber, isObject, isString, objectOf } from "./json.mjs";
 import { artifactParts, inExactCase, insist, isEmpty, member, messageParts } from "./parts.mjs";
 import { objectIn, objectsIn, stringIn, unlessAmbiguous } from "./parts.mjs";
-import { digestsOfParts, historyOf, itemOf, partsBy } from "./said.mjs";
+import { digestsOfParts, historyOf, itemOf, partsBy, verbatimItem } from "./said.mjs";
 import { STATES } from "./saved.mjs";
 
 const MAX_ID = 2048;
@@ -44,7 +44,8 @@ async function statusOf(found) {
     const { integers } = await digestsOfParts(parts);
     return { parts, integers, item: isEmpty(message) ? null : await itemOf(message, found) };
   };
-  const content = await (isFinished ? read() : unlessAmbiguous(read, () => ({ item: { verbatim: status } })));
+  const asItStands = async () => ({ item: await verbatimItem(status) });
+  const content = await (isFinished ? read() : unlessAmbiguous(read, asItStands));
   return { state, spelling, isFinished, ...content };
 }
 

@@ -27,13 +27,13 @@ class Asked(NamedTuple):
 
 
 def request_digest(message: dict[str, Any], dialect: Dialect) -> str:
-    return _digest(message, message_parts(message, dialect))
+    return parts_digest(message, message_parts(message, dialect))
 
 
 def read_asked(call: Call) -> Asked:
     message = call.message
     parts = message_parts(message, call.dialect)
-    said, ids = _digest(message, parts), []
+    said, ids = parts_digest(message, parts), []
     for name in sorted(message.keys() - _USUAL_MEMBERS):  # in every spelling that some reader takes
         if (folded := name.casefold().replace("_", "")) in _ADDRESS_MEMBERS and message[name] not in (None, "", []):
             ids.append([folded, message[name]])
@@ -44,7 +44,7 @@ def read_asked(call: Call) -> Asked:
     return Asked(said, address, call.prefix, call.root, digest(facts | {"path": ""}) if segment else address)
 
 
-def _digest(message: dict[str, Any], parts: list[Part]) -> str:
+def parts_digest(message: dict[str, Any], parts: list[Part]) -> str:
     said = {"messageId": member(message, "messageId", str), "parts": parts}
     return sha256(canonical_of_strings(said)).hexdigest() if _is_one_text(parts) else digest(said)
 

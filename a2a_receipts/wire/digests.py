@@ -11,7 +11,7 @@ from .dialects import PAUSED, TERMINAL, member, objects
 from .events import ARTIFACT, ERROR, MESSAGE, TASK, Event, bounded_id
 from .hashing import Run, RunningParts, digest
 from .parts import Part
-from .said import Said, message_item
+from .said import Said, message_item, verbatim
 
 
 class Outcome(NamedTuple):
@@ -177,7 +177,7 @@ class TaskView:
         except Malformed:
             if self.state in TERMINAL:
                 raise
-            self._status_item = {"verbatim": event.body["status"]}
+            self._status_item = verbatim(event.body["status"])
         if event.kind == TASK:
             self._take_artifacts(event, None)
             if "history" in event.body:

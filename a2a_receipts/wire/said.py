@@ -1,27 +1,35 @@
 """All that a reply shows beside its outcome, in order: what stands behind the a2a.messages claim."""
 
 from collections.abc import Collection
+from contextlib import suppress
 from typing import Any
 
 from ..base.errors import Malformed
 from ..format.canonical import canonical
-from .asked import request_digest
+from .asked import parts_digest
 from .dialects import RPC_03, member
 from .events import Event
 from .hashing import RunningList, RunningParts, digest
+from .parts import message_parts
 
 _MOST_HEARD = 1000
 
 
 def message_item(message: Any, event: Event) -> dict[str, Any]:
     """A message that has no normal form is bound as it stands, so that no reader can be shown another."""
-    if type(message) is not dict:
-        return {"verbatim": message}
-    try:
-        message_id, parts = member(message, "messageId", str), RunningParts(event.message_parts(message))
-    except Malformed:
-        return {"verbatim": {name: value for name, value in message.items() if name != "metadata"}}
-    return {"messageId": message_id, "sha256": parts.digest(), "integers": parts.integers}
+    if type(message) is dict:
+        with suppress(Malformed):
+            message_id, parts = member(message, "messageId", str), RunningParts(event.message_parts(message))
+            item = {"messageId": message_id, "sha256": parts.digest(), "integers": parts.integers}
+            role = message.get("role")
+            return item if role == ("agent" if event.dialect is RPC_03 else "ROLE_AGENT") else item | {"role": role}
+        message = {name: value for name, value in message.items() if name != "metadata"}
+    return verbatim(message)
+
+
+def verbatim(value: Any) -> dict[str, Any]:
+    integers = RunningParts([{"data": value}]).integers
+    return {"verbatim": value} | ({"integers": integers} if integers else {})
 
 
 class Said:
@@ -61,7 +69,10 @@ class Said:
         if role != ("user" if task.dialect is RPC_03 else "ROLE_USER") or len(self.heard) >= _MOST_HEARD:
             return False
         try:
-            self.heard[request_digest(message, task.dialect)] = None
+            parts = message_parts(message, task.dialect)
+            if any("data" in part for part in parts) and RunningParts(parts).integers:  # the digest would round them
+                return False
+            self.heard[parts_digest(message, parts)] = None
         except Malformed:
             return False
         return True

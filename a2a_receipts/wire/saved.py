@@ -29,7 +29,7 @@ def read_saved(value: Any, dialect_name: str | None = None) -> Event:
 def _guess(body: Any) -> Dialect:
     """0.3 REST is told from 1.0 only by what 1.0 lacks; without any such sign, the task is read as 1.0.
 
-    Only what a receipt binds is a sign, since anyone can add the rest, such as history.
+    Anyone can add a caller's message to the history, so that is a sign only where it changes no artifact's reading.
     """
     status = _child(body, "status")
     state = _child(status, "state")
@@ -40,6 +40,8 @@ def _guess(body: Any) -> Dialect:
     messages = [_child(status, "message"), *([body] if status is None else [])]
     artifacts = [_child(body, "artifact"), *_items(body, "artifacts")]
     parts = [part for artifact in artifacts for part in _items(artifact, "parts")]
+    if not any(_child(part, "data") is not None for part in parts):
+        messages += _items(body, "history")
     if (
         state == "TASK_STATE_CANCELLED"
         or any(_items(message, "content") for message in messages)
