@@ -226,7 +226,7 @@ def forms():
         ]:
             yield case(f"form-{name}{suffix}", what, wrap(subject), *refusals, dialect=dialect)
     link, spelled = [{"url": "https://agent.example/a"}], "TASK_STATE_COMPLETED"
-    said = messages(WRAPPED, {"state": spelled}, item(FIRST))
+    said = messages(WRAPPED, {"state": spelled}, item(FIRST) | {"role": "ROLE_AGENT"})
     mixed = {"task": task(said, result=outcome(link), artifacts=[ARTIFACT | {"parts": link}], history=[FIRST])}
     yield case("form-other-version", "A 1.0 answer to a 0.3 call.", mixed, dialect="0.3-jsonrpc")
     unbound = task(artifacts=[ARTIFACT | LABELS], history=HISTORY, metadata=first_rules)
