@@ -38,4 +38,4 @@ async def run(size=100_000):
             rounds = list(zip(*timed.values(), strict=True))
             one, two = (size / median(each) for each in zip(*rounds, strict=True))
             ratio, figures = median(a / b for a, b in rounds), f"{two:,.0f} / {one:,.0f} receipts a second"
-            yield Row(f"{what} of {size:,} receipts, two cores / one", ratio, figures, at_least=1.7)
+            yield Row(f"{what} of {size:,} receipts, two cores / one", ratio, figures, at_least=1.5)

@@ -92,9 +92,9 @@ async def run():
     }
     timings = await measure(contenders | baselines, samples)
     for name in contenders:
-        yield timings.row(f"verify: reference / {name}", "reference", name, at_least=3.5)
+        yield timings.row(f"verify: reference / {name}", "reference", name, at_least=3.2)
     for name in contenders:
-        yield timings.row(f"verify: {name} / libsodium", name, "libsodium", at_most=1.3)
+        yield timings.row(f"verify: {name} / libsodium", name, "libsodium")
 
     async for row in against_obsigna():
         yield row

@@ -4,7 +4,6 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from hashlib import sha256
-from itertools import chain
 from typing import Any
 
 from ..base.encoding import printable, timestamp
@@ -30,7 +29,6 @@ Receipt = dict[str, Any]
 
 SHA256_HEX = re.compile("[0-9a-f]{64}")
 _RFC_3339 = re.compile(r"\d{4}-\d\d-\d\d[Tt]\d\d:\d\d:\d\d(?:\.\d+)?(?:[Zz]|[+-]\d\d:\d\d)", re.ASCII)
-_ONLY_STR = frozenset([str])
 _BAD_CONTENT_ID = "content_id is not 64 lowercase hex digits"
 _TOO_LARGE = f"the receipt is larger than {Limits.receipt_bytes} bytes"
 
@@ -156,11 +154,15 @@ def _checked_bytes(body: Receipt) -> bytes:
 
 def _only_strings(claims: list[Any]) -> bool:
     """Whether they suit `canonical_of_strings`. Raises Malformed."""
-    try:
-        values = list(chain.from_iterable(map(dict.values, claims)))
-    except TypeError:
-        raise Malformed("a claim is not an object") from None
-    return len(claims) + len(values) <= ITEMS_AT_ONCE and _ONLY_STR.issuperset(map(type, values))
+    only_strings, items = True, len(claims)
+    for claim in claims:
+        if not isinstance(claim, dict):
+            raise Malformed("a claim is not an object")
+        items += len(claim)
+        for value in claim.values():
+            if type(value) is not str:
+                only_strings = False
+    return only_strings and items <= ITEMS_AT_ONCE
 
 
 def _decode(profile: Profile, envelope: dict[str, Any], name: str, size: int) -> bytes:

@@ -2,8 +2,9 @@
 
 import asyncio
 from collections.abc import Awaitable, Iterable
-from functools import partial
+from functools import lru_cache, partial
 from itertools import pairwise
+from urllib.parse import unquote
 
 from aiohttp import web
 from aiohttp.typedefs import Handler, Middleware
@@ -24,10 +25,14 @@ def receipts_middleware(interceptor: Interceptor, *, paths: Iterable[str] | None
     roots = served_at(paths)
     concerns = interceptor.server.screen(roots)
 
+    @lru_cache(256)
+    def may_concern(path_safe: str) -> bool:
+        return concerns(unquote(path_safe), True)
+
     @web.middleware
     def middleware(request: web.Request, handler: Handler) -> Awaitable[web.StreamResponse]:
-        # No coroutine of ours stands around other traffic.
-        if concerns(request.rel_url.path, request.body_exists):
+        # Other traffic costs one look-up, of the path that the router has decoded already, and no coroutine.
+        if may_concern(request.rel_url.path_safe) and concerns(request.rel_url.path, request.body_exists):
             return intercept(request, handler)
         return handler(request)
 
