@@ -17,7 +17,7 @@ def rpc(message=MESSAGE, method="SendMessage", **params):
 
 def case(name, what, body, url_path="/", base="", parts=PARTS, **address):
     request = digest({"messageId": "m-1", "parts": parts})
-    facts = {"ids": [], "integers": "", "path": "", "request": request, "tenant": ""} | address
+    facts = {"ids": [], "integers": "", "messageId": "m-1", "path": "", "request": request, "tenant": ""} | address
     claim = {"type": "a2a.request", "detail": "message", "evidence_sha256": request, "address_sha256": digest(facts)}
     sent = {"path": url_path, "body_text": json.dumps(body), "base": base}
     return {"id": name, "what": what, **sent, "address": facts, "claim": claim | ({"base": base} if base else {})}

@@ -39,7 +39,8 @@ def read_asked(call: Call) -> Asked:
             ids.append([folded, message[name]])
     integers = "" if _is_one_text(parts) else RunningParts(parts).integers
     tenant, segment = call.params.get("tenant") or "", call.prefix[len(call.root) :].rpartition("/")[2]
-    facts = {"ids": ids, "integers": integers, "path": segment, "request": said, "tenant": tenant}
+    salt = member(message, "messageId", str)  # the request's digest is in the receipt, and so hides nothing
+    facts = {"ids": ids, "integers": integers, "messageId": salt, "path": segment, "request": said, "tenant": tenant}
     address = digest(facts) if ids or tenant else sha256(canonical_of_strings(facts)).hexdigest()
     return Asked(said, address, call.prefix, call.root, digest(facts | {"path": ""}) if segment else address)
 
