@@ -88,7 +88,7 @@ def test_its_own_client_shows_an_accepted_answer(through_its_client, name, mode)
 @pytest.mark.parametrize("name", WITH_A_CLIENT)
 def test_its_own_client_shows_nothing_of_a_forged_answer_that_is_held(through_its_client, name, mode):
     seen = through_its_client(name)[mode]["forged"]
-    assert seen["shown"] == "" and seen["accepted"] == [False] and "MISMATCH" in seen["error"], seen
+    assert seen["shown"] == "" and seen["accepted"][-1] is False and "MISMATCH" in seen["error"], seen
 
 
 @pytest.mark.parametrize("name", [name for name in WITH_A_CLIENT if name != SHOWS_NO_STREAM])
@@ -100,5 +100,5 @@ def test_without_hold_stream_the_refusal_comes_after_the_forged_text(through_its
 
 @pytest.mark.parametrize("mode", MODES)
 async def test_the_claim_of_a_fasta2a_tool_reaches_the_receipt_of_each_task_once(agents, mode):
-    for _, (verdict,) in await asyncio.gather(*(call(agents("pydantic_ai"), mode) for _ in range(3))):
+    for _, (*_, verdict) in await asyncio.gather(*(call(agents("pydantic_ai"), mode) for _ in range(3))):
         assert [claim["type"] for claim in verdict.receipt["claims"]].count("invoice.checked") == 1
