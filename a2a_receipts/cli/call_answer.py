@@ -11,7 +11,7 @@ from ..base.encoding import from_base64
 from ..base.errors import Malformed
 from ..evidence.exchange import Answered
 from ..verify.binding import binds_every_answer
-from ..wire.dialects import RPC_03, member, objects
+from ..wire.dialects import member, objects
 from ..wire.events import ARTIFACT, MESSAGE, STATUS, TASK, Event
 from ..wire.parts import Part
 
@@ -39,14 +39,14 @@ def passages(answered: Answered) -> list[Passage] | None:
 def _spoken(answered: Answered) -> Passage:
     """The agent's messages as one passage, since some agents send one for each token.
 
-    A receipt binds their order, but neither their roles nor where the user's messages stand among them. So nothing is
-    chosen by those, or whoever could change them could hide a word.
+    A receipt binds their order, but not where the user's messages stand among them. So nothing is chosen by that, or
+    whoever could change it could hide a word.
     """
     sent = json.loads(answered.message.body)
     ours = sent.get("params", sent)["message"]["messageId"]
     found: list[tuple[Any, Passage]] = []
     for event in answered.events:
-        user = "user" if event.dialect is RPC_03 else "ROLE_USER"
+        user = event.dialect.user_role
         history = event.body.get("history") if event.kind == TASK else None
         messages = [each for each in history if _get(each, "role") != user] if type(history) is list else []
         latest = event.body if event.kind == MESSAGE else _status_message(event) if event.kind != ARTIFACT else None

@@ -12,10 +12,11 @@ from ..base.errors import Malformed, ReceiptsError
 from ..base.limits import Limits
 from ..evidence.exchange import Request, written
 from ..format import jsontext
+from ..format.receipt import CARD_PATH
 from ..wire.bodies import read_bounded
 from ..wire.dialects import REST_03, REST_1, RPC_03, RPC_1, Dialect, member, objects
 
-_CARDS = ("/.well-known/agent-card.json", "/.well-known/agent.json")
+_CARDS = (CARD_PATH, "/.well-known/agent.json")
 _REDIRECTS = 5
 _DIALECTS = {("JSONRPC", "1"): RPC_1, ("HTTP+JSON", "1"): REST_1, ("JSONRPC", "0"): RPC_03, ("HTTP+JSON", "0"): REST_03}
 
@@ -58,7 +59,7 @@ async def find_interface(session: ClientSession, named: URL) -> Interface:
 
 
 async def _read_card(session: ClientSession, named: URL) -> tuple[URL, Any]:
-    base = named.path.removesuffix(_CARDS[0]).rstrip("/")
+    base = named.path.removesuffix(CARD_PATH).rstrip("/")
     is_own = base.endswith(".json")
     places = [named] if is_own else [named.with_path(base + path).with_query(named.query) for path in _CARDS]
     for url in places:
@@ -105,9 +106,9 @@ def message_request(to: Interface, text: str, data: Sequence[Any], ids: dict[str
     dialect = to.dialect
     parts = [{"text": text}] if text or not data else []
     parts += [_data_part(value, dialect) for value in data]
-    message: dict[str, Any] = {"messageId": str(uuid.uuid4()), "role": "ROLE_USER", **ids}
+    message: dict[str, Any] = {"messageId": str(uuid.uuid4()), "role": dialect.user_role, **ids}
     if dialect is RPC_03:
-        message |= {"kind": "message", "role": "user"}
+        message["kind"] = "message"
         parts = [{"kind": "text" if "text" in part else "data", **part} for part in parts]
     message["content" if dialect is REST_03 else "parts"] = parts
     params: dict[str, Any] = {"message": message}

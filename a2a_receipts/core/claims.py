@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from ..base.errors import ConfigError
-from ..format.claims import REQUEST, RULES, Claim, claim, merge
+from ..format.claims import RULES, Claim, claim, merge, request_digests
 from ..ledger.protocol import Citation, TaskKey
 from ..verify.verdict import Verdict
 from ..wire.digests import TaskView
@@ -22,8 +22,7 @@ class TaskClaims:
 
 def view_claims(view: TaskView, gathered: list[Claim], *, as_progress: bool = False) -> list[Claim]:
     """All the claims of the receipt for what a view shows."""
-    listed = [each["evidence_sha256"] for each in gathered if each["type"] == REQUEST]
-    further = view.further_digests(listed, of_outcome=not as_progress)
+    further = view.further_digests(request_digests(gathered), of_outcome=not as_progress)
     return [view.statement(as_progress=as_progress), *gathered, *rules_claims(further)]
 
 

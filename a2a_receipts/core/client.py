@@ -17,6 +17,7 @@ from yarl import URL
 
 from ..base.errors import Malformed
 from ..base.limits import Limits
+from ..format.claims import request_digests
 from ..verify import binding
 from ..verify.expectations import Expectations
 from ..verify.verdict import RefusalCode, Verdict
@@ -223,7 +224,7 @@ class ClientCall:
         if not view.whole and self.call.task_id:
             # If the receipt says that nobody else took a turn, we must have been sent every part.
             sent = {each.digest for each in self._conversations.get(self._key(view.task_id)).taken}
-            alone = self.call.sends and set(binding.request_digests(verdict.receipt)) == sent
+            alone = self.call.sends and set(request_digests(verdict.receipt["claims"])) == sent
             try:
                 yield from complete(view, earlier := self._earlier if alone else None)
             except PartialView as error:
@@ -264,7 +265,7 @@ class ClientCall:
         due = [*known.taken, *filter(None, [self._asked])]
         verdict = known.judge(verdict, due[-1:] if latest_only else due, view.state, strict=self._expected.strict)
         if verdict and verdict.receipt:
-            self._conversations.accepted(key, binding.request_digests(verdict.receipt))
+            self._conversations.accepted(key, request_digests(verdict.receipt["claims"]))
         return verdict
 
     def _key(self, task_id: str) -> Key:

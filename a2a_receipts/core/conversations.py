@@ -5,7 +5,7 @@ from urllib.parse import urlsplit
 
 from ..base.limits import Limits
 from ..base.lru import Lru
-from ..format.claims import REQUEST, claims_of
+from ..format.claims import REQUEST, claims_of, request_digests
 from ..format.receipt import CARD_PATH, Receipt
 from ..verify import binding
 from ..verify.verdict import RefusalCode, Verdict
@@ -30,7 +30,7 @@ class Conversation:
         """The receipt must list the messages that are `due`, and each message of ours as we sent it."""
         receipt = verdict.receipt
         assert receipt
-        listed, ours = binding.request_digests(receipt), [*self.taken, *self.in_doubt, *due]
+        listed, ours = request_digests(receipt["claims"]), [*self.taken, *self.in_doubt, *due]
         if due:
             verdict = replace(verdict, not_checked=tuple(filter(binding.ANY_REQUEST.__ne__, verdict.not_checked)))
         # A replica with another ledger may not know an earlier turn, for which we hold the receipt of a pause.

@@ -1,12 +1,22 @@
 """Gives each outcome its one receipt, and every other answer a reply receipt."""
 
-from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from ..base import telemetry
 from ..base.limits import Limits
 from ..format import jsontext
-from ..format.claims import ABOUT_THE_REPLY, OUTCOME, REQUEST, SUPERSEDES, SUPPLEMENTS, Claim, claim, claims_of, merge
+from ..format.claims import (
+    ABOUT_THE_REPLY,
+    OUTCOME,
+    REQUEST,
+    SUPERSEDES,
+    SUPPLEMENTS,
+    Claim,
+    claim,
+    claims_of,
+    merge,
+    request_digests,
+)
 from ..format.receipt import Receipt, written
 from ..ledger.protocol import Keep, Recall, Recalled, Receive, TaskKey
 from ..verify import binding
@@ -48,7 +58,7 @@ class Issuer:
         assert view.outcome
         outcome, shown = view.outcome.digest, fetched or event
         occupant = shown.receipt if event.receipt is None else event.receipt
-        racing = (yield from self.unanswered.racing(task, shown, _request_digests(claims))) if self.unanswered else []
+        racing = (yield from self.unanswered.racing(task, shown, request_digests(claims))) if self.unanswered else []
         # A new task may be signed without asking the ledger first, which refuses that if it was not new.
         guessing = begins and self._signs_cheaply and not racing and occupant is None
         if guessing and (kept := (yield from _issue(task, outcome, view_claims(view, claims), if_unknown=True))):
@@ -60,14 +70,14 @@ class Issuer:
             kept = yield from _issue(task, outcome, view_claims(view, _superseding(jsontext.loads(recalled.latest))))
         else:
             # The history vouches for one sending of a message. If that one is noted, this is a repeat.
-            noted = _request_digests(recalled.claims)
+            noted = request_digests(recalled.claims)
             raced = [found for each in racing if each.digest not in noted for found in each.claims.gathered]
             cited = yield from self._cite(occupant)
             known = self._with_unseen_turns(answer, recalled.claims, [*raced, *claims, *cited])
             kept = yield from _issue(task, outcome, view_claims(view, known))
         assert kept
         standing = jsontext.loads(kept)
-        due = view.further_digests(binding.request_digests(standing), of_outcome=True)
+        due = view.further_digests(request_digests(standing["claims"]), of_outcome=True)
         if not binding.binds_every_answer(standing) or binding.covers(
             binding.further_digests(standing), due, exactly=sends
         ):
@@ -102,7 +112,7 @@ class Issuer:
         known, said = merge(noted, own, self._cap), answer.view.said
         if answer.fetched:
             (said := Said()).add_history(answer.fetched, None)
-        listed = _request_digests(known)
+        listed = set(request_digests(known))
         if answer.begins or not (listed or answer.view.is_pause) or len(said.heard) <= len(listed):
             return known
         unseen = [claim(REQUEST, "history", each) for each in said.heard if each not in listed]
@@ -123,10 +133,6 @@ def _issue(task: TaskKey, key: str, claims: list[Claim], *, if_unknown: bool = F
     if kept:
         telemetry.count("receipts_repeated" if kept != text else "reply_receipts" if task.reply else "receipts_issued")
     return kept
-
-
-def _request_digests(claims: Iterable[Claim]) -> set[str]:
-    return {each["evidence_sha256"] for each in claims if each["type"] == REQUEST}
 
 
 def _superseding(earlier: Receipt) -> list[Claim]:

@@ -53,6 +53,10 @@ def claims_of(receipt: Receipt, kind: str) -> list[Claim]:
     return [each for each in receipt["claims"] if each.get("type") == kind]
 
 
+def request_digests(claims: Iterable[Claim]) -> list[str]:
+    return [str(each.get("evidence_sha256")) for each in claims if each.get("type") == REQUEST]
+
+
 def merge(earlier: Iterable[Claim], later: Iterable[Claim], cap: int) -> list[Claim]:
     """Joins claims without repeats, keeping `cap` of each reserved type and `cap` of the agent's own.
 

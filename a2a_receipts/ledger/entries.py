@@ -100,10 +100,8 @@ async def examine(tenants: Collection[str] | None, verifier: Verifier, columns: 
         verdict = Verdict(Reason.MALFORMED, str(error) if text else "the row holds no readable receipt")
     findings, other_tenant = _judge(verdict), False
     if (receipt := verdict.receipt) is not None:
-        edited = _edited_columns(row, receipt)
-        if row.scope not in [
-            scope_of(receipt["issuer"], tenant, reply_key(receipt)) for tenant in ("", *(tenants or ()))
-        ]:
+        edited = _edited_columns(row, receipt, reply := reply_key(receipt))
+        if row.scope not in [scope_of(receipt["issuer"], tenant, reply) for tenant in ("", *(tenants or ()))]:
             other_tenant = tenants is None and isinstance(row.scope, bytes) and len(row.scope) == 32
             edited += [] if other_tenant else ["scope"]
         if edited:
@@ -126,8 +124,8 @@ def _judge(verdict: Verdict) -> list[tuple[str, str]]:
     return findings
 
 
-def _edited_columns(row: Issued, receipt: Receipt) -> list[str]:
-    outcomes = [each.get("evidence_sha256") for each in claims_of(receipt, OUTCOME)] or [reply_key(receipt) or None]
+def _edited_columns(row: Issued, receipt: Receipt, reply: str) -> list[str]:
+    outcomes = [each.get("evidence_sha256") for each in claims_of(receipt, OUTCOME)] or [reply or None]
     fits = {
         "stored_at": _close_in_time(row.stored_at, receipt["issued_at"]),
         "issuer": row.issuer == receipt["issuer"].encode(errors="replace"),

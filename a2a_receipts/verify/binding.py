@@ -5,7 +5,16 @@ from dataclasses import replace
 from ..base.encoding import printable
 from ..base.errors import Malformed
 from ..base.limits import Limits
-from ..format.claims import DETAILS, MESSAGES, OUTCOME, REQUEST, RULES, STATEMENTS, SUPPLEMENTS, claims_of
+from ..format.claims import (
+    DETAILS,
+    MESSAGES,
+    OUTCOME,
+    RULES,
+    STATEMENTS,
+    SUPPLEMENTS,
+    claims_of,
+    request_digests,
+)
 from ..format.receipt import Receipt
 from ..format.results import Reason
 from ..wire.digests import TaskView
@@ -30,10 +39,6 @@ def no_receipt(detail: str = "the task carries no receipt") -> Verdict:
 def binds_every_answer(receipt: Receipt) -> bool:
     """False for a receipt made by the first rules, which bind only the outcome."""
     return bool(claims_of(receipt, RULES))
-
-
-def request_digests(receipt: Receipt) -> list[str]:
-    return [str(each.get("evidence_sha256")) for each in claims_of(receipt, REQUEST)]
 
 
 def further_digests(receipt: Receipt) -> dict[str, str]:
@@ -73,12 +78,12 @@ def bind(
         return _mismatch(verdict, why if due["type"] == OUTCOME else _DIFFERS[MESSAGES])
     if not binds_every_answer(receipt):
         return _by_first_rules(verdict, view)
-    shown = view.further_digests(request_digests(receipt), of_outcome=due["type"] == OUTCOME)
+    shown = view.further_digests(request_digests(receipt["claims"]), of_outcome=due["type"] == OUTCOME)
     signed = further_digests(receipt)
     if signed != shown and supplement is not None:
         if not (supplement.receipt and supplement and _supplements(supplement.receipt, receipt)):
             return _mismatch(verdict, "the reply receipt beside the task's own is not accepted, or is for another")
-        if asked and asked not in request_digests(supplement.receipt):
+        if asked and asked not in request_digests(supplement.receipt["claims"]):
             return _mismatch(verdict, "the reply was signed for another call than yours")
         signed, is_all = further_digests(supplement.receipt), bool(asked)
     else:

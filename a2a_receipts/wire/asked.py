@@ -1,13 +1,11 @@
 """The digests of a caller's message, behind the a2a.request claim. See docs/format.md."""
 
-from hashlib import sha256
 from typing import Any, NamedTuple
 
-from ..format.canonical import canonical_of_strings
 from ..format.claims import REQUEST, Claim
 from .calls import Call
 from .dialects import Dialect, member
-from .hashing import RunningParts, digest
+from .hashing import RunningParts, digest, digest_of_strings
 from .parts import Part, message_parts
 
 _USUAL_MEMBERS = frozenset(("messageId", "role", "parts", "content", "kind", "metadata"))
@@ -41,13 +39,13 @@ def read_asked(call: Call) -> Asked:
     tenant, segment = call.params.get("tenant") or "", call.prefix[len(call.root) :].rpartition("/")[2]
     salt = member(message, "messageId", str)  # the request's digest is in the receipt, and so hides nothing
     facts = {"ids": ids, "integers": integers, "messageId": salt, "path": segment, "request": said, "tenant": tenant}
-    address = digest(facts) if ids or tenant else sha256(canonical_of_strings(facts)).hexdigest()
+    address = digest(facts) if ids or tenant else digest_of_strings(facts)
     return Asked(said, address, call.prefix, call.root, digest(facts | {"path": ""}) if segment else address)
 
 
 def parts_digest(message: dict[str, Any], parts: list[Part]) -> str:
     said = {"messageId": member(message, "messageId", str), "parts": parts}
-    return sha256(canonical_of_strings(said)).hexdigest() if _is_one_text(parts) else digest(said)
+    return digest_of_strings(said) if _is_one_text(parts) else digest(said)
 
 
 def _is_one_text(parts: list[Part]) -> bool:

@@ -25,6 +25,8 @@ class Dialect:
     rpc: bool
     legacy: bool  # A2A 0.3
     states: Mapping[Any, str]
+    user_role: str = "ROLE_USER"
+    agent_role: str = "ROLE_AGENT"
 
     @property
     def extension_header(self) -> str:
@@ -42,7 +44,14 @@ def _protobuf_states(canceled: str) -> dict[Any, str]:
 
 RPC_1 = Dialect("1.0-jsonrpc", rpc=True, legacy=False, states=_protobuf_states("canceled"))
 REST_1 = Dialect("1.0-rest", rpc=False, legacy=False, states=RPC_1.states)
-RPC_03 = Dialect("0.3-jsonrpc", rpc=True, legacy=True, states={state: state for state in _STATES_BY_NUMBER.values()})
+RPC_03 = Dialect(
+    "0.3-jsonrpc",
+    rpc=True,
+    legacy=True,
+    states={state: state for state in _STATES_BY_NUMBER.values()},
+    user_role="user",
+    agent_role="agent",
+)
 REST_03 = Dialect("0.3-rest", rpc=False, legacy=True, states=_protobuf_states("cancelled"))
 DIALECTS = {dialect.name: dialect for dialect in (RPC_1, REST_1, RPC_03, REST_03)}
 

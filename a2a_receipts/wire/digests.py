@@ -1,15 +1,13 @@
 """Folds an agent's events into one task, and gives the digests that receipts claim for it. See docs/format.md."""
 
 from collections.abc import Collection, Mapping
-from hashlib import sha256
 from typing import Any, NamedTuple
 
 from ..base.errors import Malformed
-from ..format.canonical import canonical_of_strings
 from ..format.claims import DETAILS, MESSAGE_REPLY, MESSAGES, OUTCOME, PAUSE, PROGRESS, Claim, claim
 from .dialects import PAUSED, TERMINAL, member, objects
 from .events import ARTIFACT, ERROR, MESSAGE, TASK, Event, bounded_id
-from .hashing import Run, RunningParts, digest
+from .hashing import Run, RunningParts, digest, digest_of_strings
 from .parts import Part
 from .said import Said, message_item, verbatim
 
@@ -252,7 +250,7 @@ class TaskView:
             "state": self.state,
             "statusParts": self._status_parts,
         }
-        hashed = digest(summary) if self._status_parts else sha256(canonical_of_strings(summary)).hexdigest()
+        hashed = digest(summary) if self._status_parts else digest_of_strings(summary)
         self.outcome = Outcome(self.task_id, self.state, hashed)
 
 

@@ -86,7 +86,7 @@ class Event:
         if self.kind not in (TASK, STATUS):
             return self.kind != ERROR
         status, history = member(self.body, "status", dict), self.body.get("history") or []
-        user = "user" if self.dialect is RPC_03 else "ROLE_USER"
+        user = self.dialect.user_role
         spoke = type(history) is not list or any(type(each) is not dict or each.get("role") != user for each in history)
         return bool(spoke or self.body.get("artifacts") or status.get("message") or status.get("update"))
 

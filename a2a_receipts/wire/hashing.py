@@ -16,6 +16,11 @@ def digest(value: Any) -> str:
     return sha256(canonical(value, rounding=True)).hexdigest()
 
 
+def digest_of_strings(value: Any) -> str:
+    """The same digest, sooner, for what suits `canonical_of_strings`."""
+    return sha256(canonical_of_strings(value)).hexdigest()
+
+
 class RunningList:
     """The digest of a JSON array, given item by item."""
 
@@ -58,8 +63,7 @@ class RunningParts(RunningList):
     __slots__ = ("_integers", "from_start", "labels")
 
     def __init__(self, parts: list[Part], *, from_start: bool = True, labels: tuple[Any, Any] = ("", "")) -> None:
-        self.length = 0
-        self._hash = sha256(b"[")
+        super().__init__()
         self._integers: RunningList | None = None
         self.from_start = from_start
         self.labels = labels  # an artifact's name and description

@@ -7,7 +7,7 @@ from typing import Any
 from ..base.errors import Malformed
 from ..format.canonical import canonical
 from .asked import parts_digest
-from .dialects import RPC_03, member
+from .dialects import member
 from .events import Event
 from .hashing import RunningList, RunningParts, digest
 from .parts import message_parts
@@ -22,7 +22,7 @@ def message_item(message: Any, event: Event) -> dict[str, Any]:
             message_id, parts = member(message, "messageId", str), RunningParts(event.message_parts(message))
             item = {"messageId": message_id, "sha256": parts.digest(), "integers": parts.integers}
             role = message.get("role")
-            return item if role == ("agent" if event.dialect is RPC_03 else "ROLE_AGENT") else item | {"role": role}
+            return item if role == event.dialect.agent_role else item | {"role": role}
         message = {name: value for name, value in message.items() if name != "metadata"}
     return verbatim(message)
 
@@ -66,7 +66,7 @@ class Said:
 
     def _hear(self, message: Any, task: Event) -> bool:
         role = message.get("role") if type(message) is dict else None
-        if role != ("user" if task.dialect is RPC_03 else "ROLE_USER") or len(self.heard) >= _MOST_HEARD:
+        if role != task.dialect.user_role or len(self.heard) >= _MOST_HEARD:
             return False
         try:
             parts = message_parts(message, task.dialect)

@@ -7,10 +7,10 @@ import pytest
 from aiohttp import web
 from framework_calls import HONEST, MODES, SETUPS, strict_client
 from framework_processes import HERE
-from support import listening_socket, serve
+from support import serve
+from support.shells import serve_proxy
 
 from a2a_receipts import Interceptor, ReceiptRefused
-from a2a_receipts.proxy.app import RUNNER_OPTIONS, proxy_app
 
 CAPTURES = {name: json.loads((HERE / "captures" / f"{name}.json").read_text()) for name in SETUPS}
 CALLS = [(name, mode) for name in SETUPS for mode in MODES]
@@ -32,16 +32,8 @@ async def proxy_before(exchanges, identity):
 
     app = web.Application()
     app.router.add_post("/{path:.*}", agent)
-    async with serve(app) as upstream:
-        listener = listening_socket()
-        url = f"http://127.0.0.1:{listener.getsockname()[1]}"
-        runner = web.AppRunner(proxy_app(Interceptor(identity), upstream, url), shutdown_timeout=0.2, **RUNNER_OPTIONS)
-        await runner.setup()
-        await web.SockSite(runner, listener).start()
-        try:
-            yield url
-        finally:
-            await runner.cleanup()
+    async with serve(app) as upstream, serve_proxy(Interceptor(identity), upstream) as url:
+        yield url
 
 
 @pytest.fixture
