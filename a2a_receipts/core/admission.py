@@ -63,8 +63,8 @@ class Admission:
     def unreadable(self, problem: Unreadable) -> Refuse | None:
         refused = self.mode == "require" or (self.mode == "refuse" and problem.suspect)
         telemetry.count("unreadable_requests", action="refused" if refused else "passed")
-        kind = refusals.TOO_LARGE if problem.too_large else refusals.UNREADABLE
-        return Refuse(kind, f"The request cannot be checked for receipts: {problem}.", {}) if refused else None
+        message = f"The request cannot be checked for receipts: {problem}."
+        return Refuse(problem.kind, message, {}) if refused else None
 
     def consume(self, call: Call, verdicts: tuple[Verdict, ...]) -> Steps[Refuse | None]:
         if not self._single_use:

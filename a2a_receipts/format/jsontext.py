@@ -18,11 +18,15 @@ _MARKS = bytes.maketrans(b"[123456789", b"{000000000")
 _LONG_NUMBER = b"0" * 19
 
 
+class NotJson(Malformed):
+    """The text breaks JSON's grammar, as opposed to being ambiguous or past a limit."""
+
+
 def decode(data: bytes) -> str:
     try:
         return data.decode().removeprefix("\ufeff")
     except UnicodeDecodeError as error:
-        raise Malformed(f"the text is not UTF-8 (at byte {error.start})") from None
+        raise NotJson(f"the text is not UTF-8 (at byte {error.start})") from None
 
 
 def loads(data: bytes | str) -> Any:
@@ -35,7 +39,7 @@ def loads(data: bytes | str) -> Any:
     try:
         value = _DECODER.decode(text)
     except json.JSONDecodeError as error:
-        raise Malformed(f"not JSON: {error.msg} (line {error.lineno}, column {error.colno})") from None
+        raise NotJson(f"not JSON: {error.msg} (line {error.lineno}, column {error.colno})") from None
     except RecursionError:
         raise Malformed(TOO_DEEP) from None
     except Malformed:
@@ -61,8 +65,10 @@ def loads_traffic(data: bytes) -> tuple[Any, bytes]:
         once = _respelled(spelled).encode()
     except Malformed:
         raise
-    except (ValueError, RecursionError):
-        raise Malformed("the text has a duplicate member name, and is not JSON or too deep") from None
+    except ValueError:
+        raise NotJson("the text has a duplicate member name, and is not JSON") from None
+    except RecursionError:
+        raise Malformed(TOO_DEEP) from None
     return loads(once), once
 
 
@@ -155,7 +161,8 @@ def _respelled(value: Any) -> str:
 def _finite(spelling: str) -> float:
     number = float(spelling)
     if not math.isfinite(number):
-        raise Malformed("a number is NaN, infinite or beyond the range of a double")
+        fault = Malformed if spelling[-1].isdigit() else NotJson
+        raise fault("a number is NaN, infinite or beyond the range of a double")
     return number
 
 

@@ -13,6 +13,7 @@ from ..wire import media
 from ..wire.calls import CARD, Call, may_be_route, read_escaped_route, read_route
 from ..wire.inflate import Inflater
 from ..wire.paths import Roots, is_under
+from ..wire.refusals import TOO_LARGE
 from ..wire.requests import Unreadable, parse_request
 from ..wire.sniffing import starts_like_json
 from .driver import by_size
@@ -69,7 +70,7 @@ async def read_request(request: Incoming, roots: Roots, limits: Limits) -> Call 
         # Someone else's large JSON may go on only where the rest of it can be watched for a receipt.
         foreign = not (route or roots or coding or _A2A_WORDS.search(request.taken[0], 0, _SNIFFED_BYTES))
         suspect = not (foreign and request.cut_off)
-        raise Unreadable(f"the request is larger than {limit} bytes", route, suspect=suspect, too_large=True)
+        raise Unreadable(f"the request is larger than {limit} bytes", route, suspect=suspect, kind=TOO_LARGE)
     body = b"".join(request.taken)
     request.taken[:] = [body] if body else []
     return await by_size(

@@ -22,7 +22,7 @@ from ..verify.verifier import Verifier
 from ..wire.calls import CARD, EXTENDED_CARD, PUSH, UNKNOWN, Call, headers_naming_extension, may_be_route
 from ..wire.cards import RewriteInterfaces
 from ..wire.paths import Roots, may_be_under, mounted
-from ..wire.refusals import Reply
+from ..wire.refusals import TOO_LARGE, Reply
 from ..wire.requests import Unreadable
 from ..wire.sniffing import ReceiptFinder
 from .cards import CardExchange, CardWriter
@@ -104,7 +104,7 @@ class Server:
         except Unreadable as problem:
             if refusal := self._admission.unreadable(problem):
                 return refusal.reply(problem.route)
-            if self._admission.mode == "refuse" and problem.too_large and request.cut_off:
+            if self._admission.mode == "refuse" and problem.kind is TOO_LARGE and request.cut_off:
                 request.cut_off(ReceiptFinder().found_in)
             return None
         if call is None:

@@ -275,7 +275,7 @@ def _rpc_call(path: str, body: dict[str, Any]) -> Call:
     if method in _A2A_01_METHODS and _has(params, "message"):
         return Call(RPC_03, OUTDATED, path, rpc_id=body.get("id"), receipts=_receipts_in(params, params["message"]))
     # Perhaps another protocol altogether, so nothing is demanded of its shape.
-    call = Call(RPC_1, UNKNOWN, path, rpc_id=body.get("id"))
+    call = Call(RPC_1, UNKNOWN, path, rpc_id=body.get("id") if "jsonrpc" in body else None)
     if type(params) is dict:
         call.receipts = _receipts_in(params, params.get("message"))
     return call

@@ -23,6 +23,7 @@ class ErrorKind(NamedTuple):
 
 REFUSED = ErrorKind(-32602, 400, "INVALID_ARGUMENT", "INVALID_PARAMS")
 UNREADABLE = ErrorKind(-32600, 400, "INVALID_ARGUMENT", "INVALID_REQUEST")
+NOT_JSON = UNREADABLE._replace(rpc_code=-32700)
 TOO_LARGE = UNREADABLE._replace(http_status=413)
 REQUIRED = ErrorKind(-32008, 400, "FAILED_PRECONDITION", "EXTENSION_SUPPORT_REQUIRED")
 # A2A has no error that says "try again", so these are ours. It keeps -32001 to -32099 for itself, and
@@ -43,7 +44,10 @@ class Refuse(NamedTuple):
 
 
 def error_reply(call: Call | None, kind: ErrorKind, message: str, **metadata: str) -> Reply:
-    """Without a call, as when the request could not be read, the error is in JSON-RPC's shape."""
+    """Without a call, as when the request could not be read, the error is in JSON-RPC's shape.
+
+    Only a JSON-RPC call with an id gets it with HTTP 200. Any other sender would take that for success.
+    """
     dialect = call.dialect if call else RPC_1
     headers = {"Content-Type": "application/a2a+json" if dialect is REST_1 else "application/json"}
     if kind.http_status == 503:
@@ -59,7 +63,9 @@ def error_reply(call: Call | None, kind: ErrorKind, message: str, **metadata: st
         rpc_id = call.rpc_id if call and type(call.rpc_id) in (str, int, float) else None
         error = {"code": kind.rpc_code, "message": message, "data": metadata if dialect.legacy else [info]}
         body = {"jsonrpc": "2.0", "id": rpc_id, "error": error}
-        return Reply(413 if kind is TOO_LARGE else 200, headers, json.dumps(body).encode())
+        return Reply(
+            kind.http_status if rpc_id is None or kind is TOO_LARGE else 200, headers, json.dumps(body).encode()
+        )
     body = {"error": {"code": kind.http_status, "status": kind.rest_status, "message": message, "details": [info]}}
     if dialect.legacy:  # its SDKs look in three different places
         body |= {"code": kind.rpc_code, "message": message}

@@ -168,5 +168,4 @@ def _refusal(call: Call | None, blocked: Blocked, **metadata: str) -> web.Respon
     why = "a control is unavailable; a retry may help" if later else blocked.detail
     message = f"The action was blocked ({blocked.code}): {why}."
     reply = error_reply(call, UNAVAILABLE if later else BLOCKED, message, reason=blocked.code, **metadata)
-    # Without a call it may be no JSON-RPC caller, who would take a 200 for success.
-    return to_response(reply if call else reply._replace(status=BLOCKED.http_status))
+    return to_response(reply)
