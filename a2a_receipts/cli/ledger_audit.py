@@ -59,5 +59,8 @@ def _in_words(summary: dict[str, Any], code: int) -> Iterator[str]:
         yield f"Under a revoked key, and so INVALID: {inside + outside}"
         yield f"  - {inside} in a checkpoint that you held (positions below {summary['held_size']})"
         yield f"  - {outside} in none"
+    if summary["notes"]:
+        yield "Notes, which do not fail the audit:"
+        yield from (f"  - {each['note']}: {each['detail']}" for each in summary["notes"])
     yield "Not checked:"
     yield from (f"  - {each}" for each in summary["not_checked"])

@@ -14,7 +14,7 @@ from ..base.errors import ConfigError
 from ..base.limits import Limits
 from ..format.claims import STATEMENTS, claims_of
 from ..ledger.lineage import Step, find_issued, find_received, not_found, walk
-from ..ledger.reader import Filter, Issued, LedgerReader, Received, damaged, stored_object, stored_receipt
+from ..ledger.reader import Filter, Issued, LedgerReader, Received, damaged, is_a_time, stored_object, stored_receipt
 from . import ACCEPTED
 from .progress import print_lines
 
@@ -22,7 +22,6 @@ _COLUMNS = ("kind", "number", "stored_at", "issuer", "task_id", "state", "result
 _AS_RECORDED = "These are verdicts as recorded at the time. To check anew: ledger audit, or ledger bundle and verify."
 _FORMULA = re.compile(r"(?:^|(?<=;))(?=[ \"]*[-=+@\uff0b\uff0d\uff1d\uff20])")
 _INDENTED_LEVELS = 16
-_LAST_SECOND = 253402300799  # of the year 9999
 
 
 def list_rows(reader: LedgerReader, args: argparse.Namespace) -> int:
@@ -79,7 +78,7 @@ def _rows(reader: LedgerReader, args: argparse.Namespace, *, received: bool) -> 
 
 
 def _facts(row: Issued | Received) -> dict[str, Any]:
-    if type(row.stored_at) is not int or not 0 <= row.stored_at <= _LAST_SECOND:
+    if not is_a_time(row.stored_at):
         raise damaged(row)
     verdict = stored_object(row, row.verdict) if isinstance(row, Received) else {}
     receipt = stored_receipt(row) if isinstance(row, Issued) or row.receipt is not None else None

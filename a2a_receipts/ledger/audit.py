@@ -11,7 +11,7 @@
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import closing
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import islice
 from typing import Any
@@ -19,6 +19,7 @@ from typing import Any
 from ..format.did_syntax import DID
 from ..format.results import UNVERIFIABLE_KEY, Reason
 from ..verify.bulk import Bulk, Checker
+from ..verify.policy import CLOCK_SKEW_SECONDS
 from ..verify.trust import Trust
 from .entries import Examined, Finding, examine, extent, read_entries, store_faults
 from .held import Held, verify_held, was_genuine
@@ -26,6 +27,28 @@ from .merkle import HASH_BYTES, Frontier
 from .reader import LedgerReader
 
 _ROWS_TO_FIND_AN_ISSUER = 100
+_POSITIONS_IN_A_NOTE = 20
+
+
+@dataclass
+class _OutOfTime:
+    """Entries stored long after or before they were issued. A store that hung or a clock that stepped does that."""
+
+    code: str
+    side: str
+    count: int = 0
+    longest: int = 0
+    positions: list[int] = field(default_factory=list)
+
+    def add(self, entry: Examined) -> None:
+        self.count, self.longest = self.count + 1, max(self.longest, abs(entry.delay))
+        if self.count <= _POSITIONS_IN_A_NOTE:
+            self.positions.append(entry.position)
+
+    def note(self) -> dict[str, Any]:
+        which = ", ".join(map(str, self.positions)) + (", ..." if self.count > len(self.positions) else "")
+        detail = f"{self.count} stored up to {self.longest} seconds {self.side} the time of issue (positions {which})"
+        return {"note": self.code, "count": self.count, "positions": self.positions, "detail": detail}
 
 
 class Audit:
@@ -45,6 +68,7 @@ class Audit:
         self._leaves_intact = True
         self._results: Counter[str] = Counter()
         self._other_tenants = self._revoked = self._revoked_and_held = self._held_size = 0
+        self._late, self._early = _OutOfTime("STORED_LATE", "after"), _OutOfTime("STORED_EARLY", "before")
         self.findings: Counter[str] = Counter()
 
     def run(self, jobs: int | None = None, advance: Callable[[int], object] = int) -> Iterator[Finding]:
@@ -61,6 +85,7 @@ class Audit:
             "issuers": self._issuers,
             "results": dict(self._results),
             "findings": dict(self.findings),
+            "notes": [each.note() for each in (self._late, self._early) if each.count],
             "held_size": self._held_size,
             "revoked_in_held_checkpoint": self._revoked_and_held,
             "revoked_outside_held_checkpoint": self._revoked - self._revoked_and_held,
@@ -122,6 +147,8 @@ class Audit:
         self._results[entry.result] += 1
         self._other_tenants += entry.other_tenant
         self._revoked += any(each.code == Reason.KEY_REVOKED for each in entry.findings)
+        if abs(entry.delay) > CLOCK_SKEW_SECONDS:
+            (self._late if entry.delay > 0 else self._early).add(entry)
         if position != self._expected:  # Step 3
             self._leaves_intact = False
             if position < self._expected:

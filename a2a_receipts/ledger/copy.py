@@ -16,6 +16,7 @@ def copy_ledger(source: Database, to: Location) -> dict[str, int]:
     """From one snapshot, in one transaction. Gives the number of rows in each table."""
     counts = dict.fromkeys(TABLES, 0)
     with closing(open_database(to, create=True)[0]) as target, target.writing():
+        target.allow_silence()
         if any(target.execute(f"SELECT 1 FROM {table} LIMIT 1") for table in TABLES if table != _META):
             raise ConfigError("the ledger to copy into is not empty, and is never overwritten")
         target.execute(f"DELETE FROM {_META}")

@@ -1,6 +1,7 @@
 """One connection to SQLite or PostgreSQL, behind the few calls that the ledger makes. All of it blocks."""
 
 import os
+import secrets
 import sqlite3
 import time
 from collections.abc import Iterator, Sequence
@@ -13,8 +14,16 @@ from ..base.errors import ConfigError, LedgerUnavailable
 Location = str | os.PathLike[str]
 
 _WAIT_SECONDS = 5  # for a connection, a lock or a silent peer
+_SILENCE_SECONDS = _WAIT_SECONDS + 1  # a server that waits for a lock says so before this
 _WRITER_LOCK = int.from_bytes(b"a2a-rcpt")
 _MAX_PARAMETERS = 30_000
+_OLDEST_SQLITE = 3, 32  # before it, a statement takes only 999 parameters
+
+
+def require_recent_sqlite() -> None:
+    if sqlite3.sqlite_version_info < _OLDEST_SQLITE:
+        found, needed = sqlite3.sqlite_version, ".".join(map(str, _OLDEST_SQLITE))
+        raise ConfigError(f"this Python has SQLite {found}; use one with SQLite {needed} or later")
 
 
 def marks(values: Sequence[Any]) -> str:
@@ -67,6 +76,12 @@ class Database:
     def check_in_place(self) -> None:
         """Raises if what this connection reads and writes is no longer what its location names."""
 
+    def allow_silence(self, seconds: float = float("inf")) -> None:
+        """Lets a statement take longer than usual before its server counts as hung."""
+
+    def take_over_from(self, previous: "Database") -> None:
+        """Frees what a closed connection still holds on a server that never heard of the closing."""
+
     def close(self) -> None:
         with suppress(*self._errors):
             self._connection.close()
@@ -83,6 +98,7 @@ class _Sqlite(Database):
     _begin_writing = "BEGIN IMMEDIATE"
 
     def __init__(self, path: Path, create: bool) -> None:
+        require_recent_sqlite()
         if not create and not path.is_file():
             raise LedgerUnavailable(f"there is no ledger at {path}")
         try:
@@ -131,6 +147,8 @@ class _Postgres(Database):
     def __init__(self, url: str) -> None:
         try:
             import psycopg
+
+            from .postgres_connection import Connection
         except ImportError:
             raise ConfigError("a PostgreSQL ledger needs the postgres extra") from None
         self._errors = (psycopg.Error,)
@@ -142,13 +160,28 @@ class _Postgres(Database):
         except psycopg.Error:
             raise ConfigError("the ledger's PostgreSQL URL is malformed") from None  # its message quotes the password
         try:
-            self._connection = psycopg.connect(autocommit=True, prepare_threshold=None, **options)
+            self._connection = Connection.connect(autocommit=True, prepare_threshold=None, **options)
         except psycopg.Error as error:
             raise self._unavailable(error) from None
+        self.allow_silence(_SILENCE_SECONDS)
         # A frozen replica must not hold the writers' lock for ever, and no setting may make commits less than durable.
         self.execute(f"SET lock_timeout = {milliseconds}; SET idle_in_transaction_session_timeout = {2 * milliseconds}")
         if self.execute("SHOW synchronous_commit") == [("off",)]:
             self.execute("SET synchronous_commit = on")
+        # A lock that nobody else wants marks this session. Its process id would not: a pooler passes those on.
+        self.mark = secrets.randbits(31), secrets.randbits(31)
+        self.execute("SELECT pg_try_advisory_lock(?, ?)", self.mark)
+
+    def allow_silence(self, seconds: float = float("inf")) -> None:
+        self._connection.silence_seconds = max(seconds, _SILENCE_SECONDS)
+
+    def take_over_from(self, previous: Database) -> None:
+        # Only a session that waits for us is ended. One that waits for a standby would show its commit too early.
+        ending = """SELECT pg_terminate_backend(pid) FROM pg_locks JOIN pg_stat_activity USING (pid)
+            WHERE locktype = 'advisory' AND (classid, objid, objsubid) = (?, ?, 2) AND wait_event_type = 'Client'"""
+        assert isinstance(previous, _Postgres)
+        with suppress(LedgerUnavailable):  # if we may not, the server's own timeout frees the writers' lock
+            self.execute(ending, previous.mark)
 
     def has_table(self, name: str) -> bool:
         listed = "SELECT 1 FROM pg_tables WHERE tablename = ? AND schemaname = current_schema()"

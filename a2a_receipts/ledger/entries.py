@@ -11,12 +11,11 @@ from ..format.canonical import canonical
 from ..format.claims import OUTCOME, claims_of
 from ..format.receipt import Receipt
 from ..format.results import UNVERIFIABLE_KEY, VALID, Reason
-from ..verify.policy import CLOCK_SKEW_SECONDS
 from ..verify.verdict import RefusalCode, Verdict
 from ..verify.verifier import Verifier
 from .database import Database
 from .merkle import leaf_hash
-from .reader import Issued
+from .reader import Issued, is_a_time
 from .schema import hashed, reply_key, scope_of
 
 EDITED = "EDITED"
@@ -41,6 +40,7 @@ class Examined(NamedTuple):
     result: str
     findings: list[Finding]
     other_tenant: bool = False
+    delay: int = 0  # seconds from issuing to storing
 
 
 def _is_whole(database: Database) -> str:
@@ -98,8 +98,9 @@ async def examine(tenants: Collection[str] | None, verifier: Verifier, columns: 
         verdict = await verifier.verify_value(jsontext.loads(text))
     except Malformed as error:
         verdict = Verdict(Reason.MALFORMED, str(error) if text else "the row holds no readable receipt")
-    findings, other_tenant = _judge(verdict), False
+    findings, other_tenant, delay = _judge(verdict), False, 0
     if (receipt := verdict.receipt) is not None:
+        delay = _delay(row, receipt)
         edited = _edited_columns(row, receipt, reply := reply_key(receipt))
         if row.scope not in [scope_of(receipt["issuer"], tenant, reply) for tenant in ("", *(tenants or ()))]:
             other_tenant = tenants is None and isinstance(row.scope, bytes) and len(row.scope) == 32
@@ -110,7 +111,7 @@ async def examine(tenants: Collection[str] | None, verifier: Verifier, columns: 
         if len(receipt["signature"]) != 4 or canonical(receipt) != text:
             findings.append((EDITED, "the receipt is not stored as it was issued"))
     found = [Finding(code, detail, row.position) for code, detail in findings]
-    return Examined(row.position, leaf_hash(text), row.hashes, verdict.result, found, other_tenant)
+    return Examined(row.position, leaf_hash(text), row.hashes, verdict.result, found, other_tenant, delay)
 
 
 def _judge(verdict: Verdict) -> list[tuple[str, str]]:
@@ -127,7 +128,7 @@ def _judge(verdict: Verdict) -> list[tuple[str, str]]:
 def _edited_columns(row: Issued, receipt: Receipt, reply: str) -> list[str]:
     outcomes = [each.get("evidence_sha256") for each in claims_of(receipt, OUTCOME)] or [reply or None]
     fits = {
-        "stored_at": _close_in_time(row.stored_at, receipt["issued_at"]),
+        "stored_at": is_a_time(row.stored_at),
         "issuer": row.issuer == receipt["issuer"].encode(errors="replace"),
         "task": row.task == hashed(receipt["task_id"]),
         "outcome": isinstance(row.outcome, bytes) and outcomes == [row.outcome.hex()],
@@ -136,8 +137,8 @@ def _edited_columns(row: Issued, receipt: Receipt, reply: str) -> list[str]:
     return [name for name, fit in fits.items() if not fit]
 
 
-def _close_in_time(stored_at: object, issued_at: str) -> bool:
+def _delay(row: Issued, receipt: Receipt) -> int:
     try:
-        return isinstance(stored_at, int) and abs(stored_at - from_timestamp(issued_at)) <= CLOCK_SKEW_SECONDS
+        return row.stored_at - int(from_timestamp(receipt["issued_at"])) if is_a_time(row.stored_at) else 0
     except ValueError:
-        return False
+        return 0

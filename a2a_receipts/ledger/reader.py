@@ -13,6 +13,7 @@ from .schema import hashed, open_database
 from .tree import read_frontier, read_nodes, tree_size
 
 _PAGE = 100
+_LAST_SECOND = 253402300799  # of the year 9999
 
 
 class Issued(NamedTuple):
@@ -48,6 +49,10 @@ class Filter(NamedTuple):
     result: str | None = None  # only received receipts have one
 
 
+def is_a_time(stored_at: object) -> bool:
+    return type(stored_at) is int and 0 <= stored_at <= _LAST_SECOND
+
+
 def damaged(row: Issued | Received) -> LedgerUnavailable:
     if isinstance(row, Received):
         return LedgerUnavailable(f"the record of received receipt {row.number} is damaged")
@@ -77,6 +82,7 @@ def stored_receipt(row: Issued | Received) -> dict[str, Any]:
 class LedgerReader:
     def __init__(self, location: Location) -> None:
         self.database, self.log_id = open_database(location)
+        self.database.allow_silence()  # a search can take long, and a person is there to stop it
 
     def __enter__(self) -> Self:
         return self

@@ -68,6 +68,7 @@ class Writer:
         self._inbox: _Inbox | None = None  # of the thread that takes work, if one does
         self._thread: threading.Thread | None = None
         self._database: Database | None = None
+        self._closed: Database | None = None  # the one before
         self._busy_since: float | None = None
         self._failure: _Failure | None = None
 
@@ -190,12 +191,15 @@ class Writer:
                     raise
                 self._disconnect()  # perhaps it only went stale; nothing was committed, so try once more
         self._database = self._connect()
+        self._database.allow_silence(self._limits.ledger_stall_seconds)
+        if self._closed is not None:
+            self._database.take_over_from(self._closed)
         return Batch(self._database, operations, self._limits).run()
 
     def _disconnect(self) -> None:
         if self._database is not None:
             self._database.close()
-            self._database = None
+            self._closed, self._database = self._database, None
 
 
 # No connection may cross a fork: a child would believe that it holds its parent's SQLite locks.

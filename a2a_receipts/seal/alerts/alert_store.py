@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 
 from ...base.encoding import timestamp
 from ...base.errors import ConfigError, ReceiptsError
+from ...ledger.database import require_recent_sqlite
 
 VERSION = 1
 REFUSED, DECOY, CONCERN = "approval_refused", "decoy_used", "concern"
@@ -56,6 +57,7 @@ class Occurrence(NamedTuple):
 class AlertStore:
     def __init__(self, path: Path, channels: Sequence[str] = ()) -> None:
         """A channel that is new takes over the alerts that nobody was told of."""
+        require_recent_sqlite()
         self.path = path
         self._channels = channels
         with self._writing() as database:

@@ -11,6 +11,7 @@ from hashlib import sha256
 from pathlib import Path
 
 from ...base.errors import ConfigError, ReceiptsError
+from ...ledger.database import require_recent_sqlite
 
 VERSION = 1
 
@@ -58,6 +59,7 @@ class Store:
     """It blocks, and serves one thread at a time."""
 
     def __init__(self, path: Path) -> None:
+        require_recent_sqlite()
         self.path = path
         if not path.exists():  # closing a file that SQLite has open would drop its locks
             os.close(os.open(path, os.O_CREAT | os.O_WRONLY, 0o600))

@@ -1,4 +1,5 @@
 import json
+import time
 from pathlib import Path
 
 import pytest
@@ -33,8 +34,11 @@ def test_an_edit_to_any_column_is_found(log):
     log.add(*"abcde")
     for column in Issued._fields[1:]:
         ((stored,),) = log.sql(f"SELECT {column} FROM a2a_issued WHERE position = 3")
-        values = {"stored_at": [1], "issuer": ["did:web:x.example", ""]}.get(column) or [b"", stored[:-1] + b"\xfe\xfe"]
-        values += [7.5, "text", 9] if "://" not in log.location else []
+        values = {"stored_at": [-1, 2**62], "issuer": ["did:web:x.example", ""]}.get(column) or [
+            b"",
+            stored[:-1] + b"\xfe\xfe",
+        ]
+        values += [7.5, "text", -9] if "://" not in log.location else []
         for value in values:
             log.sql(f"UPDATE a2a_issued SET {column} = ? WHERE position = 3", value)
             code, findings, _ = audit(log)
@@ -43,6 +47,22 @@ def test_an_edit_to_any_column_is_found(log):
                 assert log.run(*reading).code in (0, 2)
         log.sql(f"UPDATE a2a_issued SET {column} = ? WHERE position = 3", stored)
     assert audit(log)[0] == 0
+
+
+def test_a_hung_store_or_a_stepped_clock_is_a_note(log, monkeypatch):
+    now = time.time()
+    for name, issued, stored in (("a", 0, 0), ("b", 0, 3600), ("c", 0, -900), ("d", 86400, 86400), ("e", -600, 0)):
+        with monkeypatch.context() as clock:
+            clock.setattr(time, "time", lambda at=now + issued: at)
+            receipt = outcome_receipt(log.identity, name)
+            clock.setattr(time, "time", lambda at=now + stored: at)
+            log.keep(receipt)
+    code, findings, summary = audit(log)
+    assert (code, findings) == (0, set())
+    notes = [(each["note"], each["count"], each["positions"]) for each in summary["notes"]]
+    assert notes == [("STORED_LATE", 2, [1, 4]), ("STORED_EARLY", 1, [2])]
+    done = log.run("audit", *log.documents)
+    assert done.code == 0 and "STORED_LATE: 2 stored up to 3600 seconds after" in done.out
 
 
 @pytest.mark.parametrize("column", Issued._fields[1:])
