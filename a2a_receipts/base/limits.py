@@ -39,6 +39,7 @@ class Limits:
     reply_seconds: float = 900.0  # from the agent, or from a caller who has stopped reading
     stream_seconds: float = 24 * 3600.0  # the same, in an event stream
     drain_seconds: float = 25.0  # for exchanges to end once the proxy is told to stop
+    worker_seconds: float = 10.0  # from a worker to its supervisor, which then replaces it
 
     # What is remembered
     remembered_tasks: int = 10_000

@@ -90,7 +90,7 @@ class _Server:
 
     def supervise(self) -> None:
         self._make_app()  # what it refuses is said once, and no worker starts
-        supervisor = Supervisor(self._config.workers, self.serve)
+        supervisor = Supervisor(self._config.workers, self.serve, self._config.limits.worker_seconds)
         try:
             supervisor.run(self._announce)
             telemetry.event(logging.INFO, "proxy_draining", open_exchanges=supervisor.open_exchanges)

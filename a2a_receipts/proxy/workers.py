@@ -2,12 +2,15 @@
 
 The supervisor serves nothing and has no thread and no event loop, so it is safe to fork at any time. Each worker
 reports its figures over a pipe and is answered with the sum. When that pipe breaks, the supervisor is gone.
+A worker that stops reporting is killed: nothing else frees the locks that it holds.
 """
 
 import asyncio
 import logging
 import multiprocessing
 import signal
+import socket
+import struct
 import sys
 import time
 from collections import Counter
@@ -28,6 +31,8 @@ _REPORT_SECONDS = 0.5
 _POLL_SECONDS = 0.1
 _SECONDS_BETWEEN_STARTS = 1.0  # in one worker's place
 _SECONDS_TO_CLOSE = 10.0  # after draining: for the ledger and the last alerts
+_LEAST_SILENCE_SECONDS = 4 * _REPORT_SECONDS
+_SECONDS_TO_START = 20.0  # on top of the silence that any worker is allowed
 
 
 class Link:
@@ -65,13 +70,16 @@ class _Worker:
     counts: Counts
     open_exchanges: int = 0
     serving: bool = False
+    silence: float = -_SECONDS_TO_START
+    hung: bool = False
 
 
 class Supervisor:
     """`serve` runs in each worker. It starts with STOP_SIGNALS blocked, so that none is lost before it can take it."""
 
-    def __init__(self, count: int, serve: Callable[[Link], None]) -> None:
+    def __init__(self, count: int, serve: Callable[[Link], None], silence_seconds: float) -> None:
         self._serve = serve
+        self._silence_seconds = max(silence_seconds, _LEAST_SILENCE_SECONDS)
         self._workers: dict[Connection, _Worker] = {}
         self._vacancies = [0.0] * count  # when each may be filled
         self._counts: Counts = Counter()  # the dead's too, so that no counter goes back
@@ -87,8 +95,11 @@ class Supervisor:
         """Keeps the workers running until a signal comes."""
         announced = False
         while not self._told_to_stop:
+            began = time.monotonic()
             self._fill_vacancies()
             self._listen()
+            # A long round means that we were held up ourselves, perhaps with the whole machine.
+            self._count_silence(min(time.monotonic() - began, _REPORT_SECONDS))
             if not (announced or self._vacancies) and all(worker.serving for worker in self._workers.values()):
                 announced = True
                 all_serving()
@@ -107,6 +118,12 @@ class Supervisor:
     def _on_signal(self, *_: object) -> None:
         self._told_to_stop = True
 
+    def _count_silence(self, seconds: float) -> None:
+        for worker in self._workers.values():
+            worker.silence += seconds
+            if worker.silence > self._silence_seconds:
+                _kill_as_hung(worker)
+
     def _fill_vacancies(self) -> None:
         for due in [each for each in self._vacancies if each <= time.monotonic()]:
             self._vacancies.remove(due)
@@ -118,6 +135,7 @@ class Supervisor:
 
     def _start(self) -> None:
         ours, theirs = multiprocessing.Pipe()
+        _limit_waits(ours, self._silence_seconds)
         process = multiprocessing.get_context("fork").Process(target=self._work, args=(theirs, ours))
         signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
         try:
@@ -142,9 +160,11 @@ class Supervisor:
             try:
                 counts, worker.open_exchanges = pipe.recv()
                 self._counts += counts - worker.counts
-                worker.counts = counts
+                worker.counts, worker.silence = counts, 0
                 pipe.send((self._counts, self.open_exchanges))
-            except (EOFError, OSError):
+            except (EOFError, OSError) as error:
+                if isinstance(error, BlockingIOError):
+                    _kill_as_hung(worker)
                 self._bury(pipe)
                 continue
             if not worker.serving:
@@ -162,3 +182,19 @@ class Supervisor:
             self._counts["workers_ended", ()] += 1
         worker.process.close()
         self._vacancies.append(worker.started + _SECONDS_BETWEEN_STARTS)
+
+
+def _kill_as_hung(worker: _Worker) -> None:
+    if not worker.hung:
+        worker.hung = True
+        telemetry.event(logging.ERROR, "worker_hung", pid=worker.process.pid)
+        worker.process.kill()
+
+
+def _limit_waits(pipe: Connection, seconds: float) -> None:
+    """A worker can freeze half-way through a message. Reading or writing it then raises BlockingIOError."""
+    timeval = struct.pack("ll", int(min(seconds, 2**31 - 1)), 0)
+    with socket.fromfd(pipe.fileno(), socket.AF_UNIX, socket.SOCK_STREAM) as same:
+        same.setblocking(True)  # whatever the process's default timeout is
+        for option in (socket.SO_RCVTIMEO, socket.SO_SNDTIMEO):
+            same.setsockopt(socket.SOL_SOCKET, option, timeval)

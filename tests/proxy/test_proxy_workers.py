@@ -2,7 +2,11 @@ import asyncio
 import os
 import resource
 import signal
-from contextlib import suppress
+import sqlite3
+import subprocess
+import sys
+from contextlib import closing, suppress
+from itertools import count
 from pathlib import Path
 
 import aiohttp
@@ -146,6 +150,92 @@ async def test_dead_workers_are_replaced_without_the_ledger_and_their_counts_sta
             while not await receipt_from(proxy.url, "c"):
                 await asyncio.sleep(0.1)
         await until_metric(proxy, "receipts_issued_total", 3)
+
+
+def impatient(folder):
+    (settings := folder / "proxy.toml").write_text("[limits]\nworker_seconds = 3")
+    return "--config", settings
+
+
+def is_locked(ledger):
+    with closing(sqlite3.connect(ledger, timeout=0.3, isolation_level=None)) as database:
+        try:
+            database.execute("BEGIN IMMEDIATE")
+        except sqlite3.OperationalError:
+            return True
+        return False
+
+
+async def freeze_in_a_commit(pid, ledger):
+    while True:
+        os.kill(pid, signal.SIGSTOP)
+        if await asyncio.to_thread(lambda: is_locked(ledger) and is_locked(ledger)):
+            return
+        os.kill(pid, signal.SIGCONT)
+        await asyncio.sleep(0.01)
+
+
+async def test_a_worker_that_freezes_with_the_ledgers_lock_is_replaced(agent, tmp_path, identity):
+    async def keep_calling(name):
+        for number in count():
+            with suppress(aiohttp.ClientError):
+                seen.append(await receipt_from(proxy.url, f"{name}-{number}"))
+
+    ledger, seen = tmp_path / "receipts.db", []
+    with proxy_process(agent[0], tmp_path / "identity", *TWO, *impatient(tmp_path)) as proxy:
+        frozen, other = workers_of(proxy)
+        callers = [asyncio.create_task(keep_calling(name)) for name in "abcdefgh"]
+        try:
+            async with asyncio.timeout(60):
+                await freeze_in_a_commit(frozen, ledger)
+                await eventually(lambda: len(workers_of(proxy)) == 3)
+                while not await receipt_from(proxy.url, "after"):
+                    await asyncio.sleep(0.1)
+        finally:
+            for each in callers:
+                each.cancel()
+            await asyncio.wait(callers)
+            if not has_ended(frozen):
+                os.kill(frozen, signal.SIGCONT)
+        assert [each["pid"] for each in proxy.events("worker_hung")] == [frozen] and not has_ended(other)
+        assert [(each["pid"], each["exit_code"]) for each in proxy.events("worker_ended")] == [(frozen, -9)]
+    stored = {content_id.hex() for (content_id,) in rows(str(ledger), "a2a_issued", "content_id")}
+    assert {each["content_id"] for each in seen if each} <= stored
+
+
+async def test_a_pause_of_the_whole_proxy_costs_no_worker(agent, tmp_path, identity):
+    with proxy_process(agent[0], tmp_path / "identity", *TWO, *impatient(tmp_path), start_new_session=True) as proxy:
+        os.killpg(proxy.process.pid, signal.SIGSTOP)
+        try:
+            await asyncio.sleep(4)
+            proxy.process.send_signal(signal.SIGCONT)  # the supervisor wakes first
+            await asyncio.sleep(0.3)
+        finally:
+            os.killpg(proxy.process.pid, signal.SIGCONT)
+        assert await receipt_from(proxy.url, "t")
+        await until_metric(proxy, "receipts_issued_total", 1)
+        assert len(workers_of(proxy)) == 2 and not proxy.events("worker_hung")
+
+
+HALF_A_REPORT = """
+import os, signal
+from pathlib import Path
+from a2a_receipts.proxy.workers import Supervisor
+
+def serve(link):
+    if Path("froze").exists():
+        return os.kill(os.getppid(), signal.SIGTERM)
+    Path("froze").touch()
+    os.write(link._pipe.fileno(), (100).to_bytes(4))
+    os.kill(os.getpid(), signal.SIGSTOP)
+
+Supervisor(1, serve, 0).run(int)
+"""
+
+
+def test_a_worker_that_freezes_half_way_through_a_report_is_replaced(tmp_path):
+    done = subprocess.run([sys.executable, "-c", HALF_A_REPORT], cwd=tmp_path, capture_output=True, timeout=60)
+    assert done.returncode == 0 and done.stderr.count(b"worker_hung") == 1
 
 
 async def test_workers_drain_and_end_when_the_supervisor_is_killed(agent, tmp_path, identity):
