@@ -36,7 +36,7 @@ from .verdict import Refusal, RefusalCode, Verdict
 _TEXT = (str, bytes)
 
 _TRUTH = "whether the claims are true"
-_ANYONE = "whether the issuer deserves trust: anyone can make a DID"
+ANYONE = "whether the issuer deserves trust: anyone can make a DID"
 _AGE = "the receipt's age"
 
 
@@ -68,7 +68,7 @@ class Verifier:
         self.names_its_issuers = self.policy.trusted_issuers is not None or trusted_keys is not None
         self._not_checked: tuple[str, ...] = (
             _TRUTH,
-            *([] if self.names_its_issuers else [_ANYONE]),
+            *([] if self.names_its_issuers else [ANYONE]),
             *([_AGE] if self.policy.max_age is None else []),
             binding.UNBOUND,
         )
