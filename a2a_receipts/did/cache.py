@@ -3,12 +3,16 @@
 A DID is *known* once its document has been used a second time, or when the operator named it. Known DIDs and
 strangers have separate halves of the cache and separate fetch slots, so a flood of made-up DIDs competes only
 with itself. A DID has at most one entry, and that is from its newest fetch.
+
+A key may be newer than our copy of the document. So only a fetch that began after the key was first shown to us
+can say that it is missing. Such refetches are rationed for each DID, and a check waits for the next one.
 """
 
 import asyncio
 import math
 import time
 from collections.abc import Awaitable, Callable
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
 
 from ..base import telemetry
@@ -17,14 +21,21 @@ from ..base.limits import Limits
 from ..base.lru import Lru
 from .resolver import Resolution, Withdrawn
 
+_REFETCHES_AT_ONCE = 3
+_LONGEST_WAIT_SECONDS = 5
+_REMEMBERED_MISSING_KEYS = 4096
+# Whoever checks many receipts in turn would otherwise wait anew for each made-up key.
+_waited_in_vain_for: "ContextVar[_Entry | None]" = ContextVar("waited_in_vain_for", default=None)
+
 
 @dataclass(slots=True)
 class _Entry:
     resolution: Resolution
+    number: int  # fetches are counted as they begin, since a coarse clock cannot put them in order
     fetched: float  # these times are monotonic
     used: float
     refetched: float = -math.inf
-    refetch_failure: str | None = None
+    rationed_until: float = -math.inf  # when all refetches so far will have been paid for, at refetch_seconds each
 
     def is_younger(self, seconds: float) -> bool:
         # The monotonic clock stands still while a machine sleeps, and the wall clock can be set back.
@@ -44,7 +55,7 @@ class _Fetches:
     def __init__(self, limits: Limits) -> None:
         self.loop = asyncio.get_running_loop()
         self.known, self.strangers = _Lane(limits), _Lane(limits)
-        self.tasks: dict[str, asyncio.Task[Resolution | str]] = {}
+        self.tasks: dict[str, asyncio.Task[_Entry | str]] = {}
 
 
 class DocumentCache:
@@ -55,25 +66,23 @@ class DocumentCache:
         self._known: Lru[str, _Entry] = Lru(*half)
         self._strangers: Lru[str, _Entry] = Lru(*half)
         self._failures: Lru[str, tuple[float, str]] = Lru(*half)
+        self._missing_keys: Lru[int, bool] = Lru(_REMEMBERED_MISSING_KEYS, math.inf)
+        self._begun = 0
         self._under_way: _Fetches | None = None
 
-    async def get(self, did: str, has_key: Callable[[Resolution], bool], *, named: bool = False) -> Resolution:
-        """A document no older than the limit. A cached one without the wanted key is fetched again, rate-limited."""
+    async def get(
+        self, did: str, has_key: Callable[[Resolution], bool], *, named: bool = False, key: bytes | None = None
+    ) -> Resolution:
+        """A document no older than the limit. `key` is the public key that `has_key` looks for, if that is known."""
         if entry := self._known.get(did) or self._promote(did):
             entry.used = time.monotonic()
         fresh = entry if entry and entry.is_younger(self._limits.document_seconds) else None
         if fresh and has_key(fresh.resolution):
             telemetry.count("did_cache", outcome="hit")
             return fresh.resolution
-        known = named or self._known.get(did) is not None
-        if fresh:
-            return await self._refetch(did, fresh, known)
+        known, asked = named or self._known.get(did) is not None, self._begun
         try:
-            if (failure := self._failures.get(did)) and time.monotonic() < failure[0]:
-                telemetry.count("did_cache", outcome="remembered_failure")
-                raise Unresolvable(failure[1])
-            telemetry.count("did_cache", outcome="miss")
-            return await self._join_fetch(did, known)
+            entry = fresh or await self._fetch_unless_failing(did, known)
         except Unresolvable:
             entry = self._entry(did)  # not the one from before the fetch, which may have withdrawn it
             allowed = self._limits.document_seconds + self._limits.stale_document_seconds
@@ -81,6 +90,36 @@ class DocumentCache:
                 telemetry.count("did_cache", outcome="stale")
                 return replace(entry.resolution, source=f"{entry.resolution.source} (stale)")
             raise
+        return (await self._look_for_key(did, entry, has_key, key, known, asked)).resolution
+
+    async def _look_for_key(
+        self, did: str, entry: _Entry, has_key: Callable[[Resolution], bool], key: bytes | None, known: bool, asked: int
+    ) -> _Entry:
+        """Until a copy has the key, or is from a later fetch than number `asked`."""
+        # A stranger can guess the id of the next key, but not the key itself.
+        mark, waited = hash((did, key)), False
+        while not has_key(entry.resolution):
+            if entry.number > asked:
+                if key:
+                    self._missing_keys.put(mark, True, 0)
+                if waited:
+                    _waited_in_vain_for.set(entry)
+                break
+            if did in self._fetches().tasks:
+                entry = await self._join_fetch(did, known)
+                continue
+            failure, missing = self._remembered_failure(did), self._missing_keys.get(mark)
+            if (delay := self._seconds_until_refetch(entry, urgent=not (failure or missing))) <= 0:
+                entry = await self._refetch(did, entry, known)
+                continue
+            telemetry.count("did_cache", outcome="refetch_limited")
+            if failure:
+                raise Unresolvable(failure)
+            if missing or delay > _LONGEST_WAIT_SECONDS or _waited_in_vain_for.get() is entry:
+                break
+            await asyncio.sleep(delay)
+            entry, waited = self._entry(did) or await self._fetch_unless_failing(did, known), True
+        return entry
 
     def _entry(self, did: str) -> _Entry | None:
         return self._known.get(did) or self._strangers.get(did)
@@ -100,28 +139,34 @@ class DocumentCache:
             self._known.pop(oldest[0])
         return True
 
-    async def _refetch(self, did: str, entry: _Entry, known: bool) -> Resolution:
-        if did not in self._fetches().tasks:
-            if time.monotonic() - entry.refetched < self._limits.refetch_seconds:
-                telemetry.count("did_cache", outcome="refetch_limited")
-                if entry.refetch_failure:
-                    raise Unresolvable(entry.refetch_failure)
-                return entry.resolution
-            # The key may be newer than our copy, so until a fetch replaces this entry its absence proves nothing.
-            entry.refetched, entry.refetch_failure = time.monotonic(), "the last attempt to fetch it again failed"
+    def _remembered_failure(self, did: str) -> str | None:
+        failure = self._failures.get(did)
+        return failure[1] if failure and time.monotonic() < failure[0] else None
+
+    async def _fetch_unless_failing(self, did: str, known: bool) -> _Entry:
+        if cause := self._remembered_failure(did):
+            telemetry.count("did_cache", outcome="remembered_failure")
+            raise Unresolvable(cause)
+        telemetry.count("did_cache", outcome="miss")
+        return await self._join_fetch(did, known)
+
+    def _seconds_until_refetch(self, entry: _Entry, *, urgent: bool) -> float:
+        interval = self._limits.refetch_seconds
+        due = entry.rationed_until - (_REFETCHES_AT_ONCE - 1) * interval if urgent else entry.refetched + interval
+        return due - time.monotonic()
+
+    async def _refetch(self, did: str, entry: _Entry, known: bool) -> _Entry:
         telemetry.count("did_cache", outcome="refetch")
-        try:
-            return await self._join_fetch(did, known)
-        except Unresolvable as error:
-            entry.refetch_failure = str(error)
-            raise
+        entry.refetched = time.monotonic()
+        entry.rationed_until = max(entry.rationed_until, entry.refetched) + self._limits.refetch_seconds
+        return await self._join_fetch(did, known)
 
     def _fetches(self) -> _Fetches:
         if self._under_way is None or self._under_way.loop is not asyncio.get_running_loop():
             self._under_way = _Fetches(self._limits)
         return self._under_way
 
-    async def _join_fetch(self, did: str, known: bool) -> Resolution:
+    async def _join_fetch(self, did: str, known: bool) -> _Entry:
         fetches = self._fetches()
         if did not in fetches.tasks:
             lane = fetches.known if known else fetches.strangers
@@ -136,11 +181,12 @@ class DocumentCache:
             raise Unresolvable(answer)
         return answer
 
-    async def _fetch_and_keep(self, did: str, fetches: _Fetches, lane: _Lane) -> Resolution | str:
+    async def _fetch_and_keep(self, did: str, fetches: _Fetches, lane: _Lane) -> _Entry | str:
         started = time.monotonic()
         try:
             with telemetry.span("resolve", did=did):
                 async with asyncio.timeout(self._limits.fetch_seconds), lane.slots:
+                    number = self._begun = self._begun + 1
                     resolution = await self._fetch(did)
         except (Unresolvable, TimeoutError) as error:
             cause = str(error) or f"no whole answer came within {self._limits.fetch_seconds:g} seconds"
@@ -155,15 +201,17 @@ class DocumentCache:
             del fetches.tasks[did]
         telemetry.count("did_fetches", outcome="fetched")
         earlier = self._entry(did)
-        if earlier and earlier.fetched > started:  # a later fetch, on another event loop, finished first
-            return earlier.resolution
+        if earlier and earlier.number > number:  # a later fetch, on another event loop, finished first
+            return earlier
+        entry = _Entry(resolution, number, started, time.monotonic())
+        if earlier:
+            entry.refetched, entry.rationed_until = earlier.refetched, earlier.rationed_until
         if fetches is not self._under_way:  # such a fetch may also have been evicted since, so this one is not kept
             self._known.pop(did)
             self._strangers.pop(did)
-            return resolution
-        entry = _Entry(resolution, started, time.monotonic(), earlier.refetched if earlier else -math.inf)
+            return entry
         self._strangers.pop(did)
         known = self._known.pop(did) is not None or lane is fetches.known
         (self._known if known and self._make_room(entry) else self._strangers).put(did, entry, resolution.size)
         self._failures.pop(did)
-        return resolution
+        return entry

@@ -127,7 +127,7 @@ class Verifier:
     async def check_key(self, wanted: Signed | Wanted) -> tuple[Verdict, Key | None]:
         """Steps 4 to 6, for receipts, cards and Seals. The verdict is on the key alone, not on what it signed."""
         try:  # Step 4
-            found = await self.resolve(wanted.did, lambda cached: cached.keys.find(wanted) is not None)
+            found = await self.resolve(wanted.did, lambda cached: bool(cached.keys.find(wanted)), wanted.public_key)
         except Unresolvable as error:
             return Verdict(Reason.DID_UNRESOLVABLE, f"{wanted.did} could not be resolved: {error}"), None
         reason, detail, key = found.keys.check(wanted)  # Steps 5 and 6
@@ -138,7 +138,9 @@ class Verifier:
                 verdict = verdict.refused(RefusalCode.KEY_EXPIRED, f"the key {printable(key.id)} has expired")
         return verdict, key
 
-    async def resolve(self, did: str, has_key: Callable[[Resolution], bool] = bool) -> Resolution:
+    async def resolve(
+        self, did: str, has_key: Callable[[Resolution], bool] = bool, key: bytes | None = None
+    ) -> Resolution:
         """Raises Unresolvable."""
         if found := await self._resolvers.look_up(did):
             return found
@@ -146,7 +148,7 @@ class Verifier:
             raise Unresolvable("there is no document for it among those given")
         if not self.policy.trusts(did):
             raise Unresolvable("it is not a trusted issuer, so it was not fetched")
-        return await self._cache.get(did, has_key, named=self.policy.trusted_issuers is not None)
+        return await self._cache.get(did, has_key, named=self.policy.trusted_issuers is not None, key=key)
 
     async def _parse(self, text: str | bytes, limit: int) -> Any:
         wide = isinstance(text, str) and limit < 4 * len(text) <= 4 * limit  # a character takes up to four bytes

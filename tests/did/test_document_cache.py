@@ -8,14 +8,16 @@ import tracemalloc
 from collections import Counter
 
 import pytest
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from support import DID
 from support.did_host import receipt_of
 
-from a2a_receipts import Limits, Policy, Verifier
+from a2a_receipts import Identity, Limits, Policy, Verifier
 from a2a_receipts.base.errors import Unresolvable
 from a2a_receipts.base.lru import Lru
 from a2a_receipts.did import cache, document
 from a2a_receipts.signing.keystore import KeyStore
+from a2a_receipts.signing.signer import LocalSigner
 
 
 class Clock:
@@ -67,6 +69,29 @@ def clock(monkeypatch):
 
 
 @pytest.fixture
+def waits(clock, monkeypatch):
+    """The cache's waits, which move its clock and take no time."""
+    waits = []
+
+    class Hurried:
+        def __getattr__(self, name):
+            return getattr(asyncio, name)
+
+        async def sleep(self, seconds):
+            waits.append(seconds)
+            until = clock.monotonic() + seconds
+            await asyncio.sleep(0)
+            clock.passed += max(0, until - clock.monotonic())
+
+    monkeypatch.setattr(cache, "asyncio", Hurried())
+    return waits
+
+
+async def forged(key_id="key-2"):
+    return await receipt_of(Identity(DID, LocalSigner(Ed25519PrivateKey.generate()), key_id=key_id))
+
+
+@pytest.fixture
 def publisher(identity, tmp_path):
     return Publisher(identity, tmp_path / "identity")
 
@@ -114,6 +139,61 @@ async def test_unknown_kids_share_one_refetch_in_each_interval(publisher, receip
         assert {verdict.reason for verdict in verdicts} == {"KEY_NOT_IN_DID_DOCUMENT"}
         assert publisher.count == expected
         clock.passed += 5
+
+
+async def test_quick_rotations_get_no_receipt_refused(publisher, receipt, waits):
+    verifier = publisher.verifier()
+    await verifier.verify(receipt)
+    for rotations in range(1, 7):
+        publisher.store.rotate()
+        assert await verifier.verify(await receipt_of(publisher.identity))
+        assert (publisher.count, len(waits)) == (1 + rotations, max(0, rotations - 3))
+    assert max(waits) <= 5
+
+
+async def test_a_stranger_who_uses_up_the_refetches_gets_no_new_key_refused(publisher, receipt, waits):
+    verifier = publisher.verifier()
+    await verifier.verify(receipt)
+    for _ in range(5):  # each on a task of its own, as requests are, and under the id that the next key will have
+        assert (await asyncio.create_task(verifier.verify(await forged()))).reason == "KEY_NOT_IN_DID_DOCUMENT"
+    publisher.store.rotate()
+    assert await verifier.verify(await receipt_of(publisher.identity))
+    assert (publisher.count, len(waits)) == (7, 3)
+
+
+async def test_a_flood_of_made_up_keys_gets_one_fetch_in_each_interval(publisher, receipt, clock, waits):
+    verifier = publisher.verifier()
+    await verifier.verify(receipt)
+    began = clock.monotonic()
+    for _ in range(10):
+        verdicts = await asyncio.gather(*[verifier.verify(await forged()) for _ in range(30)])
+        assert {verdict.reason for verdict in verdicts} == {"KEY_NOT_IN_DID_DOCUMENT"}
+    assert publisher.count <= 4 + (clock.monotonic() - began) / 5
+    assert publisher.count == 11
+
+
+async def test_checking_many_forgeries_in_turn_waits_once(publisher, receipt, waits):
+    verifier = publisher.verifier()
+    assert {(await verifier.verify(await forged())).result for _ in range(50)} == {"INVALID"}
+    assert (publisher.count, len(waits)) == (5, 1)
+
+
+async def test_no_check_waits_out_a_long_interval(publisher, receipt, waits):
+    verifier = publisher.verifier(refetch_seconds=3600)
+    assert {(await verifier.verify(await forged())).result for _ in range(6)} == {"INVALID"}
+    assert (publisher.count, waits) == (4, [])
+
+
+async def test_a_fetch_that_began_before_a_rotation_does_not_condemn_the_new_key(publisher, receipt):
+    verifier, publisher.gate = publisher.verifier(), asyncio.Event()
+    old = asyncio.create_task(verifier.verify(receipt))
+    await asyncio.sleep(0.01)
+    publisher.store.rotate()
+    new = asyncio.create_task(verifier.verify(await receipt_of(publisher.identity)))
+    await asyncio.sleep(0.01)
+    publisher.gate.set()
+    assert await old and await new
+    assert publisher.count == 2
 
 
 async def test_a_failed_refetch_condemns_no_new_key_and_spoils_no_old_one(publisher, receipt):
@@ -188,7 +268,7 @@ async def test_a_cancelled_caller_leaves_the_fetch_to_the_others(publisher, rece
     assert (first.cancelled(), publisher.count) == (True, 1)
 
 
-def test_one_verifier_outlives_event_loops_that_end_in_mid_fetch(publisher, receipt, clock):
+def test_one_verifier_outlives_event_loops_that_end_in_mid_fetch(publisher, receipt):
     verifier = publisher.verifier(concurrent_fetches=1, waiting_fetches=1)
 
     def abandon(receipt):
@@ -202,8 +282,6 @@ def test_one_verifier_outlives_event_loops_that_end_in_mid_fetch(publisher, rece
     assert asyncio.run(verifier.verify(receipt))
     publisher.store.rotate()
     abandon(new := asyncio.run(receipt_of(publisher.identity)))
-    assert asyncio.run(verifier.verify(new)).result == "UNVERIFIABLE_KEY"
-    clock.passed += 5
     assert asyncio.run(verifier.verify(new))
 
 

@@ -6,6 +6,7 @@ import json
 import threading
 import time
 from contextlib import asynccontextmanager, closing, nullcontext
+from functools import partial
 from types import SimpleNamespace
 
 import aiohttp
@@ -19,6 +20,7 @@ from support.stores import OUTCOME, key, rows
 from a2a_receipts import Interceptor, Limits, Verifier
 from a2a_receipts.base.errors import LedgerUnavailable, Unresolvable
 from a2a_receipts.did import cache
+from a2a_receipts.did.document import Wanted
 from a2a_receipts.format.canonical import canonical
 from a2a_receipts.format.claims import claim
 from a2a_receipts.ledger.memory import MemoryLedger
@@ -203,9 +205,9 @@ def host(monkeypatch):
     return host
 
 
-async def resolves(verifier, did=DID, has_key=bool):
+async def resolves(verifier, did=DID):
     try:
-        return bool(await verifier.resolve(did, has_key))
+        return bool(await verifier.resolve(did))
     except Unresolvable:
         return False
 
@@ -222,10 +224,11 @@ async def test_document_bytes_at_its_default(over, host):
 )
 async def test_when_a_document_is_fetched_again(over, host, seconds, down, has_key):
     verifier, host.down = host.verifier(), down
+    ask = partial(resolves, verifier) if has_key else partial(verifier.check_key, Wanted(DID, public_key=bytes(32)))
     for _ in range(2):
-        await resolves(verifier, has_key=lambda _: has_key)
+        await ask()
     before, host.now = host.fetches, seconds - 0.001 * (not over)
-    await resolves(verifier, has_key=lambda _: has_key)
+    await ask()
     assert host.fetches == before + over
 
 
