@@ -3,13 +3,18 @@
 import os
 import stat
 import tempfile
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from .errors import ConfigError
 
 _ACL = "system.posix_acl_access"
+
+
+def has_file_modes() -> bool:
+    """On Windows a file has no owner and mode of this kind, and takes its permissions from its folder."""
+    return hasattr(os, "fchown")
 
 
 def create_file(path: Path, data: bytes, mode: int | None, *, like: Path | None = None) -> None:
@@ -31,14 +36,28 @@ def replace_file(path: Path, data: bytes) -> None:
     _sync(target.parent)
 
 
+@contextmanager
+def only_writer(folder: Path) -> Iterator[None]:
+    import filelock  # slow to import, and only writers need it
+
+    with ExitStack() as held:
+        if filelock.has_fcntl:  # the folder itself is locked, since a lock file of root's could shut its owner out
+            held.callback(os.close, descriptor := os.open(folder, os.O_RDONLY))
+            filelock.lock_descriptor(descriptor)
+        else:  # Windows cannot open a folder
+            held.enter_context(filelock.FileLock(folder / ".lock"))
+        yield
+
+
 def _write(path: Path, data: bytes, mode: int | None, like: Path | None, move: Callable[[str, Path], None]) -> None:
     descriptor, temporary = tempfile.mkstemp(dir=path.parent, prefix=".writing-")
     try:
         with os.fdopen(descriptor, "wb") as file:
-            if like is not None:
-                mode = _copy_access(like, descriptor, mode)
-            if mode is not None:  # once, and last: whoever could open the file for a moment could read it for ever
-                os.fchmod(descriptor, mode)
+            if has_file_modes():
+                if like is not None:
+                    mode = _copy_access(like, descriptor, mode)
+                if mode is not None:  # once, and last: whoever could open the file for a moment could read it for ever
+                    os.fchmod(descriptor, mode)
             file.write(data)
             file.flush()
             os.fsync(descriptor)
@@ -49,7 +68,9 @@ def _write(path: Path, data: bytes, mode: int | None, like: Path | None, move: C
 
 def _sync(folder: Path) -> None:
     """Without this, after a power cut a later file could be there and an earlier one not."""
-    descriptor = os.open(folder, os.O_RDONLY)
+    if not hasattr(os, "O_DIRECTORY"):  # Windows
+        return
+    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
     try:
         os.fsync(descriptor)
     finally:

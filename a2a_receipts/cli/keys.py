@@ -8,6 +8,7 @@ from ..base.encoding import b64url, printable
 from ..base.errors import ConfigError
 from ..did.document import Key
 from ..did.web import as_web
+from ..signing.document_size import fits
 from ..signing.keystore import KeyStore, Stored, key_name
 from . import ACCEPTED, FAILED
 from .identity_folder import add_folder_option, open_to_all, unlocked
@@ -95,6 +96,11 @@ def _revoke(args: argparse.Namespace) -> int:
         return FAILED
     after = (unlocked(args.dir) if signs else store).revoke(key.id)
     print(f"{name} is revoked." + (f" {after.active} signs from now on." if signs else ""))
+    kept = {each.id for each in after.keys}
+    if gone := [printable(key_name(each)) for each in before.keys if each.id not in kept]:
+        print(f"did.json was full, so these revoked keys left it. Their receipts stay INVALID: {', '.join(gone)}")
+    if not fits(after.document):
+        print("Warning: did.json is larger than verifiers fetch; take out what you added to it.", file=sys.stderr)
     print(f"Unless the agent serves it, upload {_upload(store, after)} now:")
     print(f"until then, {name} still verifies" + (" and new receipts are INVALID." if signs else "."))
     retired = [key_name(each) for each in after.keys if _status(after, each) == "retired"]

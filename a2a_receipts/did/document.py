@@ -19,8 +19,8 @@ from ..format.results import Reason
 from .material import Material, read_material
 
 _KEY_LISTS = ("verificationMethod", "publicKey")
-_SIGNING_USES = ("assertionMethod", "authentication", "capabilityInvocation", "capabilityDelegation")
-_LISTS = frozenset((*_KEY_LISTS, *_SIGNING_USES, "keyAgreement"))
+SIGNING_USES = ("assertionMethod", "authentication", "capabilityInvocation", "capabilityDelegation")
+_LISTS = frozenset((*_KEY_LISTS, *SIGNING_USES, "keyAgreement"))
 _AGREEMENT_TYPE = re.compile("x25519|x448|keyagreement", re.IGNORECASE)
 _FOREIGN_TYPE = re.compile("secp|ecdsa|schnorr|rsa|bls|ed448|p-?(256|384|521)", re.IGNORECASE)
 _DATE = re.compile(r"\d{4}-\d\d-\d\d(?:[Tt]\d\d:\d\d:\d\d(?:\.\d+)?(?:[Zz]|[+-]\d\d:\d\d)?)?", re.ASCII)
@@ -120,11 +120,9 @@ def _read_remembered(content: bytes, *profiles: Profile) -> KeySet:
 
 def _read(document: dict[str, Any], did: str, profiles: Mapping[str, Profile]) -> KeySet:
     uses: dict[str, set[str]] = {}
-    methods: list[_Method] = []
-    for use, method_id, method in _entries(document, did):
+    for use, method_id, _ in _entries(document, did):
         uses.setdefault(method_id, set()).add(use)
-        if method is not None:
-            methods.append((method_id, method, read_material(method, profiles)))
+    methods = methods_in(document, did, profiles)
     revoked, expires = _ends(methods, "revoked"), _ends(methods, "expires")
 
     keys, skipped = [], []
@@ -136,6 +134,11 @@ def _read(document: dict[str, Any], did: str, profiles: Mapping[str, Profile]) -
             asserts = "assertionMethod" in uses[method_id]
             keys.append(Key(method_id, alg, public_key, revoked[public_key], asserts, expires[public_key]))
     return KeySet(list(dict.fromkeys(keys)), skipped)
+
+
+def methods_in(document: dict[str, Any], did: str, profiles: Mapping[str, Profile]) -> list[_Method]:
+    embedded = ((method_id, method) for _, method_id, method in _entries(document, did) if method is not None)
+    return [(method_id, method, read_material(method, profiles)) for method_id, method in embedded]
 
 
 def _ends(methods: list[_Method], member: str) -> dict[bytes, float]:
@@ -174,7 +177,7 @@ def _end(value: Any) -> float:
 def _why_it_cannot_sign(did: str, method_id: str, kind: str, materials: list[Material], uses: set[str]) -> str | None:
     if not method_id.startswith(did + "#"):
         return "its id is not a fragment of this DID"
-    if _AGREEMENT_TYPE.search(kind) or ("keyAgreement" in uses and uses.isdisjoint(_SIGNING_USES)):
+    if _AGREEMENT_TYPE.search(kind) or ("keyAgreement" in uses and uses.isdisjoint(SIGNING_USES)):
         return "it is a key-agreement key"
     if _FOREIGN_TYPE.search(kind):
         return "its type names an algorithm that is not supported"

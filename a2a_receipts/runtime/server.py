@@ -1,7 +1,6 @@
 """Beside an agent: opens a ServerCall for each A2A request, and meets its needs."""
 
 import asyncio
-import json
 import re
 from collections.abc import Awaitable, Callable
 from functools import lru_cache, partial
@@ -17,6 +16,7 @@ from ..did.web import as_web
 from ..format.receipt import PROGRESS_URI
 from ..ledger.checkpoint import CHECKPOINT_PATH
 from ..ledger.protocol import Keep, Ledger, Note, Recall, Receive
+from ..signing.document_size import document_text
 from ..signing.identity import Identity, sign_receipt
 from ..verify.verifier import Verifier
 from ..wire.calls import CARD, EXTENDED_CARD, PUSH, UNKNOWN, Call, headers_naming_extension, may_be_route
@@ -159,7 +159,7 @@ class Server:
 
 
 async def _document(identity: Identity) -> Reply:
-    return Reply(200, _DOCUMENT_HEADERS, json.dumps(identity.document, indent=2).encode())
+    return Reply(200, _DOCUMENT_HEADERS, document_text(identity.document))
 
 
 async def _checkpoint(checkpoints: Checkpoints) -> Reply:

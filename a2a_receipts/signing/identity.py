@@ -10,16 +10,16 @@ from urllib.parse import urlsplit
 from ..base import telemetry
 from ..base.encoding import from_base64
 from ..base.errors import ConfigError, ReceiptsError, Unresolvable
-from ..did.document import read_keys
+from ..did.document import Key, read_keys
 from ..did.material import public_jwk
 from ..did.web import as_web
 from ..format import jsontext
 from ..format.claims import Claim, own_claim
 from ..format.did_syntax import DID, KID, require_did
-from ..format.profile import Profile, load_profiles
+from ..format.profile import BUILT_IN, Profile, load_profiles
 from ..format.receipt import CARD_PATH, Receipt, Signed, draft, signature_member
 from ..format.results import Reason
-from .keystore import KeyStore, multikey, new_document, publish
+from .keystore import KeyStore, key_name, key_number, multikey, new_document, publish
 from .signer import PASSPHRASE_VARIABLE, LocalSigner, Signer, from_pem
 
 
@@ -48,6 +48,7 @@ class Identity:
         self.did = require_did(did)
         self._store: KeyStore | None = None
         self._stamp: object = None
+        self._keys: list[Key] = []  # stays empty if we were given no document, and so know of no other key
         self._adopt(signer, key_id, document)
 
     @classmethod
@@ -102,6 +103,16 @@ class Identity:
             raise ConfigError(f"{self._key.kid} is revoked, so it signs nothing")
         return self._key
 
+    def has_revoked(self, kid: str) -> bool:
+        """Also true of a key that has left the document, as a revoked one does when the document is full."""
+        with suppress(ReceiptsError):
+            self._follow_folder()
+        if listed := [key for key in self._keys if key.id == kid]:
+            return any(key.revoked for key in listed)
+        # A later key than any of ours may be that of a replica whose copy of the document is newer.
+        did, _, name = kid.partition("#")
+        return did == self.did and any(0 < key_number(name) < key_number(key_name(key)) for key in self._keys)
+
     def card_url(self, public_url: str | None = None) -> str:
         """Where the agent's card is: under the public URL, or else where the did:web points."""
         if public_url is not None:
@@ -127,7 +138,8 @@ class Identity:
             stored = self._store.read()
             if stored.did != self.did:
                 raise ConfigError(f"{self._store.folder} now holds another DID; restart to use it")
-            self._document = stored.document  # a revocation is published even if the next key will not open
+            # A revocation is published even if the next key will not open.
+            self._document, self._keys = stored.document, stored.keys
             self._adopt(self._store.signer(stored), stored.active, stored.document)
             self._stamp = stamp
 
@@ -140,6 +152,7 @@ class Identity:
         kid = f"{self.did}#{key_id}"
         if not KID.fullmatch(kid):
             raise ConfigError("key_id is the part of the key's id after the #, such as key-1")
+        given = document is not None
         if document is None:
             document = new_document(self.did)
             publish(document, key_id, profiles[signer.alg], signer.public_key)
@@ -151,6 +164,8 @@ class Identity:
         if reason is not Reason.KEY_RESOLVED or published is None:
             raise ConfigError(f"this key's receipts would be INVALID: {detail}")
         self._key, self._published, self._document = SigningKey(kid, profiles[signer.alg], signer), published, document
+        if given:
+            self._keys = read_keys(document, self.did, load_profiles([*BUILT_IN, signer.alg])).keys
 
 
 def _is_base_url(url: str) -> bool:

@@ -14,7 +14,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
-from ..base.atomic import create_file, replace_file
+from ..base.atomic import create_file, only_writer, replace_file
 from ..base.encoding import printable
 from ..base.errors import ConfigError, Unresolvable
 from ..base.limits import Limits
@@ -24,6 +24,7 @@ from ..did.web import WebDid
 from ..format import jsontext
 from ..format.did_syntax import require_did
 from ..format.profile import BUILT_IN, Profile, load_profiles
+from .document_size import document_text, has_room_to_spare, shrink_to_fit
 from .signer import PASSPHRASE_VARIABLE, LocalSigner, from_pem, is_encrypted, to_pem
 
 T = TypeVar("T")
@@ -43,6 +44,11 @@ class Stored(NamedTuple):
 
 def key_name(key: Key) -> str:
     return key.id.partition("#")[2]
+
+
+def key_number(name: str) -> int:
+    """The N of key-N, and 0 for any other name."""
+    return int(match[1]) if (match := _KEY_NAME.fullmatch(name)) else 0
 
 
 def multikey(profile: Profile, public_key: bytes) -> str:
@@ -70,6 +76,7 @@ class KeyStore:
         self._passphrase = passphrase or os.environ.get(PASSPHRASE_VARIABLE) or None
         self._pointer, self.document_path = self.folder / "identity.json", self.folder / "did.json"
         self._watched = str(self._pointer), str(self.document_path)
+        self._last_opened: tuple[bytes, Any] | None = None  # a key file, and its key or why it did not open
 
     def create(self, did: str, alg: str = "Ed25519") -> Stored:
         """`did` may be the bare "did:key", which the new key completes."""
@@ -88,7 +95,7 @@ class KeyStore:
             publish(document, name, profile, public_key)
             for path, data, mode in (
                 (self.key_path(name), to_pem(private_key, self._passphrase), 0o600),
-                (self.document_path, _json(document), 0o644),
+                (self.document_path, document_text(document), 0o644),
                 (self._pointer, _pointer_text(Stored(did, name, alg, document, [])), 0o644),
             ):
                 create_file(path, data, mode)
@@ -110,8 +117,7 @@ class KeyStore:
         return Stored(did, active, alg, document, self._keys(document, did, alg).keys, prepared)
 
     def signer(self, stored: Stored) -> LocalSigner:
-        path = self.key_path(stored.active)
-        return LocalSigner(from_pem(self._read_key(path), self._passphrase, str(path)), load_profiles([stored.alg]))
+        return LocalSigner(self._open_key(self.key_path(stored.active)), load_profiles([stored.alg]))
 
     def stamp(self) -> object:
         """Differs after any change to the folder's state."""
@@ -131,7 +137,7 @@ class KeyStore:
         with self._writing():
             stored = self.changeable()
             if stored.prepared is None:
-                key = self._add_key(stored, alg or stored.alg, Limits.document_bytes)
+                key = self._add_key(stored, alg or stored.alg, revoking=False)
             else:
                 key = self._prepared_key(stored, stored.prepared, alg)
             if prepare:
@@ -153,12 +159,13 @@ class KeyStore:
             if name == stored.active:
                 if stored.prepared:
                     _mark_revoked(stored, stored.prepared)
-                successor = self._add_key(stored, stored.alg, math.inf)
+                successor = self._add_key(stored, stored.alg, revoking=True)
                 self._point(stored._replace(active=key_name(successor), prepared=None))
             elif name == stored.prepared:
                 self._point(stored._replace(prepared=None))
             _mark_revoked(stored, name)
-            replace_file(self.document_path, _json(stored.document))
+            shrink_to_fit(stored.document, stored.alg)
+            replace_file(self.document_path, document_text(stored.document))
         return self.read()
 
     @staticmethod
@@ -185,23 +192,28 @@ class KeyStore:
             raise ConfigError(f"{self._pointer}: {name} must be {wanted}, not {printable(json.dumps(value))}")
         return value
 
-    def _add_key(self, stored: Stored, alg: str, document_bytes: float) -> Key:
+    def _add_key(self, stored: Stored, alg: str, *, revoking: bool) -> Key:
         # A running agent must be able to open the new key as it did the last: same passphrase, owner and mode.
         model, protected = self._model_key(stored), self.is_protected(stored)
         if model and protected:
-            from_pem(self._read_key(model), self._passphrase, str(model))
+            self._open_key(model)
         names = [path.stem for path in self.folder.glob("key-*.pem")] + [key_name(key) for key in stored.keys]
         names += [method_id.partition("#")[2] for method_id, _ in self._keys(stored.document, stored.did, alg).skipped]
-        name = f"key-{1 + max([int(match[1]) for match in map(_KEY_NAME.fullmatch, names) if match], default=0)}"
+        name = f"key-{1 + max(map(key_number, names), default=0)}"
         profile = load_profiles([alg])[alg]
         private_key = profile.generate()
         public_key = LocalSigner(private_key, {alg: profile}).public_key
         publish(stored.document, name, profile, public_key)
-        if len(text := _json(stored.document)) > document_bytes:
-            raise ConfigError(f"{self.document_path} would pass the {document_bytes} bytes that verifiers fetch")
+        if revoking:
+            shrink_to_fit(stored.document, alg, keep=stored.prepared)  # identity.json still names that key
+        elif not has_room_to_spare(stored.document):
+            raise ConfigError(
+                f"{self.document_path} would pass the {Limits.document_bytes} bytes that verifiers fetch; "
+                "take out keys whose receipts you no longer need"
+            )
         pem = to_pem(private_key, self._passphrase if protected else None)
         create_file(self.key_path(name), pem, None if model else 0o600, like=model or self._pointer)
-        replace_file(self.document_path, text)
+        replace_file(self.document_path, document_text(stored.document))
         return Key(f"{stored.did}#{name}", alg, public_key, math.inf, True)
 
     def _prepared_key(self, stored: Stored, name: str, alg: str | None) -> Key:
@@ -227,6 +239,19 @@ class KeyStore:
         # A did:key has one key, whose name is too long for a file.
         return self.folder / f"{name if _KEY_NAME.fullmatch(name) else 'key-1'}.pem"
 
+    def _open_key(self, path: Path) -> Any:
+        """Trying a passphrase is slow by design, and an agent asks at every request for as long as it fails."""
+        pem, last = self._read_key(path), self._last_opened
+        if last is None or last[0] != pem:
+            try:
+                last = pem, from_pem(pem, self._passphrase, str(path))
+            except ConfigError as error:
+                last = pem, str(error)
+            self._last_opened = last
+        if isinstance(last[1], str):
+            raise ConfigError(last[1])
+        return last[1]
+
     @staticmethod
     def _read_key(path: Path) -> bytes:
         try:
@@ -240,19 +265,13 @@ class KeyStore:
     @contextmanager
     def _writing(self, *, create: bool = False) -> Iterator[None]:
         """One writer at a time, so that a rotation cannot undo a revocation."""
-        import fcntl  # POSIX only, and only writers need it
-
         try:
             if create:
                 self.folder.mkdir(parents=True, exist_ok=True)
             else:
                 self.read()  # for its message, if there is no identity
-            descriptor = os.open(self.folder, os.O_RDONLY)
-            try:
-                fcntl.flock(descriptor, fcntl.LOCK_EX)
+            with only_writer(self.folder):
                 yield
-            finally:
-                os.close(descriptor)
         except OSError as error:
             raise ConfigError(f"{self.folder}: {error.strerror}") from None
 
@@ -273,13 +292,10 @@ def _mark_revoked(stored: Stored, name: str) -> None:
     asserting[:] = [each for each in asserting if each not in _ids(stored, name)]
 
 
-def _json(value: Any) -> bytes:
-    return json.dumps(value, indent=2).encode() + b"\n"
-
-
 def _pointer_text(stored: Stored) -> bytes:
     pointer = {"version": VERSION, "did": stored.did, "active_key": stored.active, "alg": stored.alg}
-    return _json(pointer | ({"prepared_key": stored.prepared} if stored.prepared else {}))
+    pointer |= {"prepared_key": stored.prepared} if stored.prepared else {}
+    return json.dumps(pointer, indent=2).encode() + b"\n"
 
 
 def _check_new_did(did: str) -> None:

@@ -11,6 +11,9 @@ from ..base.errors import ConfigError
 from ..format.profile import Profile, load_profiles
 
 PASSPHRASE_VARIABLE = "A2A_RECEIPTS_PASSPHRASE"
+_PASSPHRASE_BYTES = 1023  # the most that OpenSSL takes
+# One of OWASP's settings. It takes 16 MiB, and the openssl command refuses a file that takes more than 32.
+_SCRYPT: Any = {"iteration_count": 2**14, "block_size": 8, "parallelization": 5, "salt_size": 16}
 
 
 class Signer(Protocol):
@@ -39,13 +42,18 @@ def bind_key(private_key: Any, profiles: Mapping[str, Profile]) -> tuple[Profile
 
 
 def to_pem(private_key: Any, passphrase: str | None) -> bytes:
-    lock = (
-        serialization.BestAvailableEncryption(os.fsencode(passphrase)) if passphrase else serialization.NoEncryption()
-    )
-    try:
-        return bytes(private_key.private_bytes(serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, lock))
-    except ValueError as error:  # such as a passphrase that is too long
-        raise ConfigError(f"the key cannot be stored: {error}") from None
+    plain = serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
+    if not passphrase:
+        return bytes(private_key.private_bytes(serialization.Encoding.PEM, *plain))
+    if len(secret := os.fsencode(passphrase)) > _PASSPHRASE_BYTES:
+        raise ConfigError(f"the key cannot be stored: its passphrase is longer than {_PASSPHRASE_BYTES} bytes")
+    # cryptography reads such a file, but writes only ones with 2,048 rounds of PBKDF2.
+    from Cryptodome.IO import PEM, PKCS8  # slow to import
+
+    parameters: Any
+    oid, key, parameters = PKCS8.unwrap(private_key.private_bytes(serialization.Encoding.DER, *plain))
+    der = PKCS8.wrap(key, oid, secret, "scryptAndAES256-CBC", _SCRYPT, parameters)
+    return PEM.encode(der, "ENCRYPTED PRIVATE KEY").encode() + b"\n"
 
 
 def is_encrypted(pem: bytes) -> bool:

@@ -1,6 +1,7 @@
 """Rotation, revocation and where a private key can live."""
 
 import asyncio
+import fcntl
 import itertools
 import json
 import os
@@ -16,11 +17,14 @@ from pathlib import Path
 import pydid
 import pytest
 from aiohttp import ClientSession, web
+from Cryptodome.IO import PEM
+from Cryptodome.Util.asn1 import DerSequence
+from cryptography.hazmat.primitives import serialization
 from csoai_openshell_harness import interceptor as reference
-from support import DID, ROOT, serve
+from support import DID, ROOT, program, serve
 from support.did_host import receipt_of
 
-from a2a_receipts import Identity, Interceptor, Limits, ReceiptsError, Verifier
+from a2a_receipts import Identity, Interceptor, ReceiptsError, Verifier
 from a2a_receipts.adapters.aiohttp import receipts_middleware
 from a2a_receipts.base.errors import ConfigError
 from a2a_receipts.signing.keystore import KeyStore
@@ -174,11 +178,18 @@ def test_a_linked_document_and_the_operators_own_members_are_kept(store, tmp_pat
     assert document["verificationMethod"][0]["revoked"] is True
 
 
-def test_rotation_stops_before_the_document_outgrows_verifiers_but_revocation_does_not(store):
-    store.document_path.write_text(json.dumps(store.read().document | {"note": "x" * (Limits.document_bytes - 700)}))
-    with pytest.raises(ConfigError, match="that verifiers fetch"):
-        store.rotate()
-    assert store.revoke("key-1").keys[0].revoked
+def test_an_identity_knows_which_of_its_keys_are_revoked(identity, store):
+    def revoked(identity):
+        return [number for number in range(1, 6) if identity.has_revoked(f"{DID}#key-{number}")]
+
+    store.rotate("ML-DSA-65")
+    store.rotate("Ed25519")
+    assert revoked(identity) == []
+    stored = store.revoke("key-2")
+    assert revoked(identity) == [2]
+    assert revoked(Identity(DID, store.signer(stored), key_id="key-3", document=stored.document)) == [2]
+    assert revoked(Identity(DID, store.signer(stored), key_id="key-3")) == []
+    assert not any(map(identity.has_revoked, ["did:web:other.example#key-2", f"{DID}#other", ""]))
 
 
 async def test_a_key_revoked_by_hand_stops_signing(identity, store):
@@ -223,6 +234,64 @@ async def test_a_passphrase_carries_over_to_the_next_key(tmp_path):
     assert KeyStore(tmp_path, "pässword").rotate().active == "key-2"
     assert "ENCRYPTED" in (tmp_path / "key-2.pem").read_text()
     assert (await receipt_of(running))["signature"]["kid"] == f"{DID}#key-2"
+
+
+def work_factor(path):
+    member = PEM.decode(path.read_text())[0]
+    for position in (0, 1, 0, 1):  # the scheme, its parameters, the derivation, its parameters
+        member = DerSequence().decode(member)[position]
+    return [each for each in DerSequence().decode(member) if isinstance(each, int)][:3]
+
+
+@pytest.mark.parametrize("alg", ["Ed25519", "ML-DSA-65"])
+def test_an_old_key_file_opens_and_its_successor_has_the_current_work_factor(tmp_path, alg):
+    store = KeyStore(tmp_path, "pässword")
+    store.create(DID, alg)
+    first, secret = store.key_path("key-1"), "pässword".encode()
+    assert work_factor(first) == [2**14, 8, 5]
+    key = serialization.load_pem_private_key(first.read_bytes(), secret)
+    as_before = serialization.PrivateFormat.PKCS8, serialization.BestAvailableEncryption(secret)
+    first.write_bytes(key.private_bytes(serialization.Encoding.PEM, *as_before))
+    assert work_factor(first)[0] == 2048
+    running = Identity.load(tmp_path, passphrase="pässword")
+    store.rotate()
+    assert work_factor(store.key_path("key-2")) == [2**14, 8, 5]
+    assert running.signing_key().kid == f"{DID}#key-2"
+
+
+def test_openssl_opens_an_encrypted_key(tmp_path):
+    Identity.create(tmp_path, DID, passphrase="secret")
+    command = [program("openssl"), "pkey", "-in", tmp_path / "key-1.pem", "-passin", "pass:secret", "-pubout"]
+    public_key = serialization.load_pem_public_key(subprocess.check_output(command))
+    assert public_key.public_bytes_raw() == KeyStore(tmp_path).read().keys[0].public_key
+
+
+def test_a_key_that_does_not_open_costs_a_running_agent_one_attempt(tmp_path, monkeypatch):
+    running, attempts = Identity.create(tmp_path, DID), []
+    store = KeyStore(tmp_path)
+    store.rotate()
+    plain = store.key_path("key-2").read_bytes()
+    store.key_path("key-2").write_bytes(plain.replace(b"PRIVATE", b"SPOILED"))
+    load = serialization.load_pem_private_key
+    monkeypatch.setattr(serialization, "load_pem_private_key", lambda *args: attempts.append(1) or load(*args))
+    for _ in range(3):
+        with pytest.raises(ConfigError, match="not a supported private key"):
+            running.signing_key()
+    assert len(attempts) == 1
+    store.key_path("key-2").write_bytes(plain)
+    assert running.signing_key().kid == f"{DID}#key-2"
+
+
+def test_a_writer_waits_for_the_lock_that_the_first_release_takes(store):
+    with ThreadPoolExecutor(1) as pool:
+        fcntl.flock(folder := os.open(store.folder, os.O_RDONLY), fcntl.LOCK_EX)
+        try:
+            rotation = pool.submit(store.rotate)
+            with pytest.raises(TimeoutError):
+                rotation.result(0.5)
+        finally:
+            os.close(folder)
+        assert rotation.result().active == "key-2"
 
 
 def test_a_stray_passphrase_does_not_lock_the_agent_out(store):

@@ -11,6 +11,7 @@ from ...base.encoding import timestamp
 from ...base.errors import Malformed
 from ...base.settings import build
 from ...did.web import as_web
+from ...signing.document_size import document_text
 from ..config import DESK_ALERTS_PATH
 from ..gate.parking import PARK_PATH
 from . import accounts, notices, parked
@@ -80,4 +81,5 @@ class MachineRoutes:
         return web.Response(body=signed, content_type="application/json", headers=_PUBLIC)
 
     async def _document(self, _: web.Request) -> web.Response:
-        return web.json_response(await self._desk.run(lambda _: self._desk.identity.document), headers=_PUBLIC)
+        text = await self._desk.run(lambda _: document_text(self._desk.identity.document))
+        return web.json_response(body=text, headers=_PUBLIC)
