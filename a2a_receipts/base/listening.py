@@ -56,8 +56,9 @@ def bind(listen: str) -> socket.socket:
 
 def raise_open_file_limit() -> None:
     """Each open exchange takes two files, and the usual soft limit is 1,024."""
-    import resource  # only on Unix, which the rest of this module does not need
+    # Windows has no such limit, and macOS refuses its own hard limit when that is unlimited.
+    with suppress(ImportError, ValueError, OSError):
+        import resource
 
-    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    with suppress(ValueError, OSError):  # macOS refuses its own hard limit when that is unlimited
+        _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))

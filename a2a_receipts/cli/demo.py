@@ -36,7 +36,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     logging.getLogger("a2a_receipts").setLevel(logging.ERROR)  # each refusal is printed, so it need not be logged
     demo = _approval_demo if args.approval else _demo
-    with tempfile.TemporaryDirectory(prefix="a2a-receipts-demo-") as folder:
+    # Windows cannot delete a database that is still open.
+    with tempfile.TemporaryDirectory(prefix="a2a-receipts-demo-", ignore_cleanup_errors=True) as folder:
         try:
             as_expected = asyncio.run(demo(Path(folder)))
         except ClientError as error:

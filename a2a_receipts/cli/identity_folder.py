@@ -3,6 +3,7 @@
 import argparse
 from pathlib import Path
 
+from ..base.atomic import has_file_modes
 from ..signing.keystore import KeyStore
 from .passphrase import needed_passphrase
 
@@ -20,6 +21,6 @@ def unlocked(folder: Path) -> KeyStore:
 
 def open_to_all(key_file: Path) -> str | None:
     """A warning, if any user can read this private key."""
-    if key_file.stat().st_mode & 0o004:
+    if has_file_modes() and key_file.stat().st_mode & 0o004:
         return f"{key_file} has read permission for every user; take it away with chmod o-r"
     return None

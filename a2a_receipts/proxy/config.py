@@ -1,5 +1,6 @@
 """The proxy's settings. docs/proxy.md describes each."""
 
+import os
 import ssl
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -52,6 +53,8 @@ class ProxyConfig:
                 )
         if not 1 <= self.workers <= _MOST_WORKERS:
             raise ConfigError(f"workers must be from 1 to {_MOST_WORKERS}")
+        if self.workers > 1 and not hasattr(os, "fork"):
+            raise ConfigError("several workers need fork, which this system lacks; leave out --workers")
         if self.gate and self.paths is not None:
             raise ConfigError("a gate guards every path, so leave out paths; its own file names the agent's routes")
         if self.public_url is None and is_wildcard(self.listen):

@@ -111,7 +111,8 @@ class _Server:
         # The loop's own handlers end with it, and a worker may be signalled twice: with its group, then alone.
         for number in STOP_SIGNALS:
             signal.signal(number, lambda *_: loop.is_closed() or loop.call_soon_threadsafe(stop.set))
-        signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
+        if link:
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
         async with AsyncExitStack() as stack:
             if link:
                 stack.push_async_callback(link.report, 0)

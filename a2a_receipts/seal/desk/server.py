@@ -92,9 +92,9 @@ async def serving(config: DeskConfig, identity: Identity, listener: socket.socke
 
 def run_desk(config: DeskConfig, identity: Identity) -> None:
     async def serve(listener: socket.socket) -> None:
-        stop = asyncio.Event()
+        stop, loop = asyncio.Event(), asyncio.get_running_loop()
         for number in (signal.SIGINT, signal.SIGTERM):
-            asyncio.get_running_loop().add_signal_handler(number, stop.set)
+            signal.signal(number, lambda *_: loop.is_closed() or loop.call_soon_threadsafe(stop.set))
         async with serving(config, identity, listener) as desk:
             telemetry.event(logging.INFO, "desk_started", url=desk.origin, issuer=identity.did)
             await stop.wait()
