@@ -66,8 +66,6 @@ class Bench(ExitStack):
     """Ends its servers and removes its folder on leaving."""
 
     def __enter__(self):
-        if not shutil.which("wrk"):
-            sys.exit("this group needs the program wrk")
         self.folder = Path(self.enter_context(tempfile.TemporaryDirectory()))
         self.identity = self.folder / "identity"
         Identity.create(self.identity, "did:web:agent.example")
@@ -97,6 +95,8 @@ class Bench(ExitStack):
         sys.exit("a server did not start")
 
     def load(self, server, path, body=None, *, connections=64, seconds=1):
+        if not shutil.which("wrk"):
+            sys.exit("this group needs the program wrk")
         with tempfile.NamedTemporaryFile("w", dir=self.folder) as script:
             print(_SCRIPT % body if body else "", _REPORT, file=script, flush=True)
             options = ["-t1", f"-c{connections}", f"-d{seconds}s", "--timeout", "30s", "-s", script.name]

@@ -23,10 +23,10 @@ from ..verify.expectations import Expectations
 from ..verify.verdict import RefusalCode, Verdict
 from ..wire.calls import LIST
 from ..wire.dialects import PAUSED
-from ..wire.digests import TaskView, join_runs
+from ..wire.digests import TaskView
 from ..wire.events import ARTIFACT, ERROR, MESSAGE, STATUS, TASK, Event
 from ..wire.own_calls import OwnCall
-from .conversations import Conversations, Key
+from .conversations import Conversations, Delivered, Key
 from .needs import Compute, Deliver, Steps, Verify, VerifyCard
 from .tasks import PartialView, complete, fetch_task
 
@@ -62,6 +62,8 @@ class ClientCall:
         self.follows_a_message = bool(known.taken or known.in_doubt)
         # What the turns before this one delivered; None if we missed any of it.
         self._earlier = conversations.delivered(key) if self.call.task_id else {}
+        # A subscription that does not open with the task may have missed anything.
+        self._delivered = Delivered(self._earlier) if self._asked and self._earlier is not None else None
         if self._asked and self.call.task_id:  # now, since the reply may never come
             conversations.sending(key, self._asked)
 
@@ -81,7 +83,7 @@ class ClientCall:
             view = TaskView(self._limits.artifacts_per_task, self.call.task_id)
             yield Compute(size, self._fold, (view, event))
             if whole:
-                self._remember(view)
+                self._remember(view, event)
             if whole and view.ended:
                 yield from self._conclude(view, [event])
             elif view.is_pause and (whole or event.reply_receipt is not None):
@@ -100,7 +102,7 @@ class ClientCall:
         yield Compute(size, self._fold, (view, event))
         self._events += 1
         self._has_shown = self._has_shown or (event.has_text if self._expected.strict else event.has_content)
-        self._remember(view)
+        self._remember(view, event)
         if view.ended:
             self._last.append(event)
         # The official SDK stops reading at a message, so it must not get one before the verdict.
@@ -129,15 +131,16 @@ class ClientCall:
         if polled_next and not self.call.dialect.rpc and _LEAVES_ITS_URL.search(view.task_id):
             raise Malformed("the task's id cannot stand in a URL")
 
-    def _remember(self, view: TaskView) -> None:
+    def _remember(self, view: TaskView, event: Event) -> None:
         """After each event, since the reader may stop at any of them, and poll or answer."""
+        if event.kind == TASK:  # which shows all that came before, in the task's own order
+            self._delivered = Delivered({})
         paused = view.is_pause
         is_news = paused or view.state != self._remembered_state
         if view.ended or not is_news or not (self._asked or (paused and self.call.task_id)):
             return
-        # A subscription that does not open with the task may have missed anything.
-        earlier = {} if view.whole else self._earlier if self._asked else None
-        delivered = join_runs(earlier, view.runs) if paused and earlier is not None else None
+        if delivered := self._delivered if paused else None:
+            delivered.update(view.runs_of_pause)
         self._conversations.saw(
             self._key(view.task_id), view.state, self._asked, delivered, view.question if paused else ""
         )

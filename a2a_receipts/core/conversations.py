@@ -10,12 +10,30 @@ from ..format.receipt import CARD_PATH, Receipt
 from ..verify import binding
 from ..verify.verdict import RefusalCode, Verdict
 from ..wire.asked import Asked
+from ..wire.digests import join_runs
 from ..wire.hashing import Run
 
 Key = tuple[str, str, str]  # origin, tenant, task id
-Delivered = dict[str, list[Run]]
+Runs = dict[str, list[Run]]  # by artifact
 
 _ENTRY_BYTES = 400
+
+
+class Delivered:
+    """Every part of a task up to a call's latest pause. A pause costs only what changed since the one before."""
+
+    __slots__ = ("_earlier", "runs", "size")
+
+    def __init__(self, earlier: Runs) -> None:
+        self._earlier = earlier
+        self.runs = dict(earlier)
+        self.size = sum(len(name) + _ENTRY_BYTES * len(runs) for name, runs in earlier.items())
+
+    def update(self, changed: dict[str, Run]) -> None:
+        for name, runs in join_runs(self._earlier, changed).items():
+            before = self.runs.get(name, [])
+            self.size += (0 if before else len(name)) + _ENTRY_BYTES * (len(runs) - len(before))
+            self.runs[name] = runs
 
 
 @dataclass(slots=True)
@@ -61,9 +79,10 @@ class Conversations:
     def get(self, key: Key) -> Conversation:
         return self._known.get(key) or Conversation()
 
-    def delivered(self, key: Key) -> Delivered | None:
-        """Every part so far, if we saw each turn up to the present pause."""
-        return self._delivered.get(key)
+    def delivered(self, key: Key) -> Runs | None:
+        """Every part so far, if we saw each turn up to the present pause. A copy, since that turn may go on."""
+        delivered = self._delivered.get(key)
+        return None if delivered is None else dict(delivered.runs)
 
     def sending(self, key: Key, asked: Asked) -> None:
         known = self.get(key)
@@ -85,9 +104,7 @@ class Conversations:
         self._put(key, known)
         self._delivered.pop(key)
         if delivered is not None:
-            self._delivered.put(
-                key, delivered, sum(len(name) + _ENTRY_BYTES * len(runs) for name, runs in delivered.items())
-            )
+            self._delivered.put(key, delivered, delivered.size)
 
     def accepted(self, key: Key, listed: list[str]) -> None:
         known = self.get(key)

@@ -47,10 +47,16 @@ class TaskView:
         self._status_parts: list[Part] = []
         self._artifacts: dict[str, RunningParts] = {}
         self._changed: dict[str, RunningParts] = {}  # since the last pause
+        self._changed_by_pause: dict[str, RunningParts] = {}
 
     @property
     def runs(self) -> dict[str, Run]:
         return {artifact_id: running.run() for artifact_id, running in self._artifacts.items()}
+
+    @property
+    def runs_of_pause(self) -> dict[str, Run]:
+        """At a pause, the `runs` that changed since the pause before. A Task changes them all."""
+        return {artifact_id: running.run() for artifact_id, running in self._changed_by_pause.items()}
 
     @property
     def ended(self) -> bool:
@@ -92,7 +98,7 @@ class TaskView:
             self._conclude()
         elif self.state in PAUSED and (kind == TASK or not self._opened_paused):
             self.is_pause, self._interim = True, self._interim_digest()
-            self._changed = {}
+            self._changed_by_pause, self._changed = self._changed, {}
 
     def complete(self, task: Event, earlier: Mapping[str, list[Run]] | None = None) -> None:
         """Makes a terminal view whole from the fetched task, which must agree with all that was delivered.
@@ -200,7 +206,7 @@ class TaskView:
         self._changed[artifact_id] = known
 
     def _take_artifacts(self, task: Event, earlier: Mapping[str, list[Run]] | None) -> None:
-        delivered = join_runs(earlier or {}, self.runs) if earlier or self._artifacts else {}
+        delivered = {**(earlier or {}), **join_runs(earlier or {}, self.runs)} if earlier or self._artifacts else {}
         artifacts, before, self._artifacts = objects(task.body, "artifacts"), self._artifacts, {}
         self._check_count(len(artifacts))
         for artifact in artifacts:
@@ -255,10 +261,8 @@ class TaskView:
 
 
 def join_runs(earlier: Mapping[str, list[Run]], later: Mapping[str, Run]) -> dict[str, list[Run]]:
-    joined = dict(earlier)
-    for artifact_id, run in later.items():
-        joined[artifact_id] = [run] if run.from_start else [*earlier.get(artifact_id, []), run]
-    return joined
+    """The runs of the artifacts in `later`, each after those that it continues."""
+    return {name: [run] if run.from_start else [*earlier.get(name, []), run] for name, run in later.items()}
 
 
 def _labels(artifact: dict[str, Any]) -> tuple[Any, Any]:
