@@ -3,10 +3,48 @@
 from collections import Counter
 
 from .base import telemetry
+from .format.results import INVALID, RESULTS
+from .verify.verdict import RefusalCode
 
 __all__ = ["prometheus_text"]
 
 Counts = Counter[tuple[str, tuple[tuple[str, str], ...]]]
+
+
+def _each(label: str, values: str) -> list[dict[str, str]]:
+    return [{label: value} for value in values.split()]
+
+
+# Every series starts at zero: Prometheus sees no increase in one that first appears with the value 1.
+COUNTERS: dict[str, list[dict[str, str]]] = {
+    "receipts_issued": [{}],
+    "receipts_repeated": [{}],
+    "reply_receipts": [{}],
+    "unsigned_outcomes": _each("cause", "unsupported unreadable partial_view timeout failure"),
+    "verdicts": [
+        {"where": where, "result": result, "reason": str(reason), "refusal": str(refusal)}
+        for where in ("request", "push", "reply")
+        for reason, result in RESULTS.items()
+        for refusal in ([""] if result == INVALID else ["", *RefusalCode])
+    ],
+    "unreadable_requests": _each("action", "refused passed"),
+    "did_cache": _each("outcome", "hit miss refetch refetch_limited remembered_failure stale"),
+    "did_fetches": _each("outcome", "fetched failed busy"),
+    "ledger_failures": _each("operation", "commit note receive"),
+    "upstream_failures": _each("cause", "connection timeout unreadable"),
+    "workers_ended": [{}],
+    "gate_decisions": _each(
+        "decision",
+        """ALLOWED DECOY_USED NOT_UNDERSTOOD MALFORMED_ACTION UNREGISTERED_ACTION NO_SEAL NO_APPROVER MALFORMED UNSIGNED
+        BAD_SIGNATURE ACTION_TYPE_MISMATCH ACTION_MISMATCH UNTRUSTED_KEY KEY_REVOKED KEY_EXPIRED KEY_UNRESOLVABLE
+        UNSUPPORTED_SEAL NOT_APPROVED NOT_A_PERSON APPROVER_MISMATCH TENANT_MISMATCH AUDIENCE_MISMATCH AUTHORITY_TOO_LOW
+        EXPIRED TOO_OLD SECOND_APPROVER_MISSING SAME_APPROVER SEVERAL_ISSUERS REVOCATIONS_UNAVAILABLE REVOKED
+        ALREADY_USED LEDGER_UNAVAILABLE""",
+    ),
+    "alerts": _each("kind", "approval_refused decoy_used control_dark control_back outcome_unknown concern"),
+    "alert_deliveries": _each("result", "delivered failed"),
+}
+_ZEROS = {(name, tuple(labels.items())): 0 for name, series in COUNTERS.items() for labels in series}
 
 
 def prometheus_text(**gauges: float) -> str:
@@ -15,7 +53,7 @@ def prometheus_text(**gauges: float) -> str:
 
 def text_of(counts: Counts, **gauges: float) -> str:
     lines, previous = [], None
-    for (name, labels), value in sorted(counts.copy().items()):
+    for (name, labels), value in sorted({**_ZEROS, **counts}.items()):
         if name != previous:
             lines.append(f"# TYPE a2a_receipts_{name}_total counter")
         shown = ",".join(f'{label}="{text}"' for label, text in labels)

@@ -3,13 +3,14 @@
 import json
 import logging
 from collections import Counter
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
 from typing import Any
 
 log = logging.getLogger("a2a_receipts")
 
-# Label values come from fixed sets in our own code, never from traffic, so the counters are bounded.
+# Label values come from fixed sets in our own code, never from traffic. metrics.COUNTERS lists them.
 counters: Counter[tuple[str, tuple[tuple[str, str], ...]]] = Counter()
 _NO_SPAN = nullcontext()
 
@@ -29,11 +30,21 @@ def span(name: str, **attributes: str) -> AbstractContextManager[Any]:
     # With the API installed but nothing set up, a span that goes nowhere would still cost as much as a signature.
     if (trace := _opentelemetry()) is None or type(trace.get_tracer_provider()) is trace.ProxyTracerProvider:
         return _NO_SPAN
-    # A foreign exception's message might quote user content, so none is recorded.
-    started: AbstractContextManager[Any] = _tracer().start_as_current_span(
+    return _recorded_span(name, attributes)
+
+
+@contextmanager
+def _recorded_span(name: str, attributes: dict[str, str]) -> Iterator[None]:
+    """An exception's message might quote user content, so only its type is recorded."""
+    with _tracer().start_as_current_span(
         f"a2a_receipts.{name}", attributes=attributes, record_exception=False, set_status_on_exception=False
-    )
-    return started
+    ) as started:
+        try:
+            yield
+        except Exception as error:
+            started.set_attribute("error.type", type(error).__name__)
+            started.set_status(_opentelemetry().StatusCode.ERROR)
+            raise
 
 
 @cache

@@ -10,7 +10,7 @@ from ..verify.verdict import Verdict
 from ..wire.asked import read_asked
 from ..wire.calls import LIST, OUTDATED, Call
 from ..wire.digests import TaskView
-from ..wire.events import MESSAGE, Event
+from ..wire.events import ERROR, MESSAGE, Event
 from ..wire.refusals import Refuse
 from ..wire.requests import Unreadable
 from ..wire.splice import Change
@@ -92,6 +92,8 @@ class ServerCall:
 
     def receive(self, events: list[Event], size: int) -> Steps[list[Change]]:
         """Never raises for bad content, which passes unsigned."""
+        if self._view.ended and events and events[0].kind == ERROR:  # as from an agent that fails its task, then raises
+            return []
         changes: list[Change] = []
         listed, whole = self.call.operation == LIST, self.call.shows_whole_tasks(events)
         for event in events:

@@ -9,7 +9,7 @@ from ..core.needs import Steps
 from ..core.server import ServerCall
 from ..format import jsontext
 from ..wire import media
-from ..wire.events import Event
+from ..wire.events import ERROR, Event
 from ..wire.inflate import Inflater
 from ..wire.lines import LineFramer, framer_for
 from ..wire.replies import read_frame
@@ -104,6 +104,9 @@ class TaskExchange(Exchange):
     async def _edit_frame(self, frame: Frame) -> bytes:
         size = len(frame.raw)
         try:
+            if frame.is_error:  # whatever it holds, it is no outcome
+                await self._with_receipts(b"", [Event(ERROR, {}, (), self.call.dialect)])
+                return frame.raw
             self._require_utf_8(frame.data)
             event = await by_size(size, self._limits, read_frame, frame, self.call.dialect)
             if event and (data := await self._with_receipts(frame.data, [event])):

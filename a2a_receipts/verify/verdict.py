@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from ..base import telemetry
 from ..base.encoding import printable, timestamp
 from ..base.errors import ReceiptsError
-from ..format.results import RESULTS, VALID, Reason
+from ..format.results import INVALID, RESULTS, VALID, Reason
 
 
 class RefusalCode(StrEnum):
@@ -118,7 +118,7 @@ class Verdict:
 
 def report(verdict: Verdict, where: str) -> None:
     """Tells the operator of a verdict on live traffic."""
-    refusal = str(verdict.refusals[0].code) if verdict.refusals else ""
+    refusal = str(verdict.refusals[0].code) if verdict.refusals and verdict.result != INVALID else ""
     telemetry.count("verdicts", where=where, result=verdict.result, reason=str(verdict.reason), refusal=refusal)
     if not verdict:
         telemetry.event(logging.WARNING, "receipt_not_accepted", where=where, verdict=str(verdict))
