@@ -10,6 +10,9 @@ from pathlib import Path
 
 from .errors import ConfigError
 
+# Of one header. aiohttp's own 8,190 bytes are too few for many bearer tokens and cookies.
+HEADER_BYTES = 64 * 1024
+
 
 @dataclass(frozen=True, kw_only=True)
 class Tls:

@@ -11,16 +11,23 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from ..base.errors import ReceiptsError
+from ..base.listening import HEADER_BYTES
 from ..interceptor import Interceptor
 from ..wire.paths import served_at
 from .config import upstream_origin
 from .guard import Guard
 from .relay import Relay
+from .stalls import Stalls
 
 # Every other path is the agent's.
 OWN_PREFIX = "/_receipts"
 # Bodies cross as they came, and a caller who leaves takes its call to the agent along.
-RUNNER_OPTIONS: dict[str, Any] = {"auto_decompress": False, "handler_cancellation": True, "access_log": None}
+RUNNER_OPTIONS: dict[str, Any] = {
+    "auto_decompress": False,
+    "handler_cancellation": True,
+    "access_log": None,
+    "max_field_size": HEADER_BYTES,
+}
 
 
 class Service:
@@ -111,12 +118,14 @@ def proxy_app(
     relay = Relay(interceptor, upstream_origin(upstream), public_url.rstrip("/"), roots, upstream_tls, trust_forwarded)
     app = web.Application()
     service = app[SERVICE] = Service(relay, guard, interceptor)
-    app.cleanup_ctx.append(relay.connected)
+    stalls = Stalls(interceptor.limits)
+    app.cleanup_ctx.extend([relay.connected, stalls.sweeping])
     if guard:
         app.cleanup_ctx.append(partial(_watching, guard))
     for name, handler in {"health": service.health, "ready": service.readiness, "verifier": _verifier_page}.items():
-        app.router.add_get(f"{OWN_PREFIX}/{name}", partial(_screened, guard, handler) if guard else handler)
-    app.router.add_route("*", r"/{path:[\s\S]*}", service.relay)
+        screened = partial(_screened, guard, handler) if guard else handler
+        app.router.add_get(f"{OWN_PREFIX}/{name}", partial(stalls.watch, screened))
+    app.router.add_route("*", r"/{path:[\s\S]*}", partial(stalls.watch, service.relay))
     return app
 
 

@@ -7,6 +7,8 @@ from urllib.parse import urlsplit
 from multidict import CIMultiDict, MultiMapping
 from yarl import URL
 
+from ..wire.cards import is_on_agent
+
 _HOP_BY_HOP = "connection|keep-alive|proxy-(authenticate|authorization|connection)|te|trailer|transfer-encoding|upgrade"
 # CGI-style servers read an underscore as a hyphen.
 _ABOUT_THE_CALLER = "forwarded|x[-_]forwarded[-_].*|x[-_]real[-_]ip"
@@ -70,10 +72,12 @@ def for_caller(headers: MultiMapping[str], upstream: URL, public_url: str) -> CI
 
 def _relocate(location: str, upstream: URL, public_url: str) -> str:
     try:
-        parts = urlsplit(location)
+        parts = urlsplit(location, upstream.scheme)
     except ValueError:
         return location
-    if parts.netloc.lower() == upstream.host_port_subcomponent:
+    # An agent that is told X-Forwarded-Proto may put the caller's scheme before its own Host.
+    is_agents = parts.netloc.lower() == upstream.host_port_subcomponent or is_on_agent(parts.geturl(), str(upstream))
+    if is_agents and not (location + "/").startswith(public_url + "/"):
         return public_url + parts._replace(scheme="", netloc="").geturl()
     return location
 

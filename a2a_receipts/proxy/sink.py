@@ -7,6 +7,7 @@ from multidict import CIMultiDict
 
 from ..base.deadlines import Deadline
 from . import headers as header_rules
+from .stalls import cut
 
 _SLICE_BYTES = 512 * 1024
 
@@ -39,8 +40,14 @@ class CallerSink:
             return
         # In slices, so that a large reply neither holds the event loop nor is copied whole into the socket's buffer.
         for start in range(0, len(data), _SLICE_BYTES):
-            with Deadline(self.patience):
-                await self.response.write(data[start : start + _SLICE_BYTES])
+            try:
+                with Deadline(self.patience):
+                    await self.response.write(data[start : start + _SLICE_BYTES])
+            except TimeoutError:
+                if transport := self._request.transport:
+                    cut(transport.get_extra_info("socket"))
+                    transport.abort()  # at once, so that the relay does not blame the agent
+                raise
             if start:
                 await asyncio.sleep(0)
 

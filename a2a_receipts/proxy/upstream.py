@@ -11,11 +11,11 @@ from multidict import CIMultiDict, MultiMapping
 from yarl import URL
 
 from ..base.limits import KIB
+from ..base.listening import HEADER_BYTES
 
 _NO_DEFAULT_HEADERS = ("Accept", "Accept-Encoding", "Content-Type", "User-Agent")
 # Shorter than the usual servers' own (five seconds), so that we never reuse a connection as the agent closes it.
 _KEEP_ALIVE_SECONDS = 2.0
-_RESPONSE_HEADER_BYTES = 64 * KIB
 _ONE_WRITE_BYTES = 32 * KIB
 
 
@@ -39,7 +39,7 @@ class Upstream:
             cookie_jar=aiohttp.DummyCookieJar(),  # one caller's cookies must never reach the agent with another's call
             skip_auto_headers=_NO_DEFAULT_HEADERS,
             auto_decompress=False,
-            max_field_size=_RESPONSE_HEADER_BYTES,
+            max_field_size=HEADER_BYTES,
             timeout=self._timeout,
         )
 
@@ -62,9 +62,7 @@ class Upstream:
         try:
             protocol = connection.protocol
             assert protocol is not None
-            protocol.set_response_params(
-                read_until_eof=True, auto_decompress=False, max_field_size=_RESPONSE_HEADER_BYTES
-            )
+            protocol.set_response_params(read_until_eof=True, auto_decompress=False, max_field_size=HEADER_BYTES)
             sent = CIMultiDict(Host=self._address.headers["Host"])
             sent.extend(headers)
             sent["Content-Length"] = str(len(body))

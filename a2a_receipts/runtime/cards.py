@@ -49,8 +49,9 @@ _REDIRECTS = (301, 302, 303, 307, 308)
 
 
 class CardWriter:
-    def __init__(self, identity: Identity, limits: Limits) -> None:
+    def __init__(self, identity: Identity, limits: Limits, *, requires_receipts: bool = False) -> None:
         self._identity = identity
+        self._requires_receipts = requires_receipts
         self._limits = limits
         # Anyone can fetch a card, and each signature may cost a call to a key store.
         self._signed: Lru[bytes, dict[str, str]] = Lru(64, 8 * MIB)
@@ -82,7 +83,7 @@ class CardWriter:
             move(card)
             if not has_interface(card):
                 raise CardWithheld("it has no interface in JSON-RPC or HTTP+JSON that the proxy can serve")
-        declare_extension(card, self._identity.did)
+        declare_extension(card, self._identity.did, required=self._requires_receipts)
         return json.dumps(card) != before
 
     async def _signature(self, payload: bytes, whole: str) -> dict[str, str]:

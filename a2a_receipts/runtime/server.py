@@ -73,7 +73,7 @@ class Server:
             return
         named = verifier.names_its_issuers
         self.issuer = Issuer(identity.did, limits, signs_cheaply=identity.signs_locally, names_issuers=named)
-        self._cards = CardWriter(identity, limits)
+        self._cards = CardWriter(identity, limits, requires_receipts=admission.mode == "require")
         if web := as_web(identity.did):
             self._own_routes[unquote(web.document_path)] = partial(_document, identity)
         if ledger.durable:

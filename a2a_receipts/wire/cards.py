@@ -18,7 +18,16 @@ RewriteInterfaces = Callable[[Card], None]
 _PROXIED_BINDING = re.compile(r"(?:json|rpc|https?|rest(?:ful)?|sse|api|a2a|v?\d|[\W_])*+", re.IGNORECASE)
 _STARTS_WITH_HOST = re.compile(r"(?:[\w.-]+:\d+|\[[\w:]+\](?::\d+)?|localhost|[\w-]+(?:\.[\w-]+)+)(?:/|\Z)")
 _DEFAULT_PORTS = {"http": 80, "https": 443}
-_THIS_MACHINE = ("localhost", "127.0.0.1", "::1", "0.0.0.0", "::")
+_THIS_MACHINE = (
+    "localhost",
+    "127.0.0.1",
+    "::1",
+    "0:0:0:0:0:0:0:1",
+    "::ffff:127.0.0.1",
+    "0.0.0.0",
+    "::",
+    "0:0:0:0:0:0:0:0",
+)
 _LISTS = ("supportedInterfaces", "supported_interfaces", "additionalInterfaces", "additional_interfaces")
 
 # The fields of a card that a2a.proto marks neither as required nor as optional. Array indexes are not in the path.
@@ -77,7 +86,8 @@ def _without_defaults(value: Any, path: str) -> Any:
     }
 
 
-def declare_extension(card: Card, issuer: str) -> None:
+def declare_extension(card: Card, issuer: str, *, required: bool = False) -> None:
+    """An agent that declares the extension as required by itself keeps that."""
     if type(names := card.get("capabilities")) is list:
         card["capabilities"] = {name: True for name in names if type(name) is str}
     capabilities = card["capabilities"] = card_member(card, "capabilities", dict)
@@ -85,6 +95,8 @@ def declare_extension(card: Card, issuer: str) -> None:
     ours = next((each for each in extensions if type(each) is dict and each.get("uri") == EXT_URI), None)
     if ours is None:
         extensions.append(ours := {"uri": EXT_URI, "required": False})
+    if required:
+        ours["required"] = True
     ours["params"] = card_member(ours, "params", dict) | {"issuer": issuer}
 
 
@@ -137,12 +149,23 @@ def move_interfaces(card: Card, upstream: str, public_url: str) -> None:
         for other in _listed(card, "additionalInterfaces", "additional_interfaces")[:1]:
             card["url"] = other["url"]
             card["preferredTransport"] = other.get("transport") or other.get("protocolBinding") or "JSONRPC"
-    assert agent
     # A name on port 443 is a public one, whose other paths, such as a token endpoint, may not be the agent's.
     private = {each for each in ours - {proxy} if each and each[1] != 443}
-    hidden = _replace_address(card, _addresses({agent, ("localhost", agent[1]), *private}, public_url), public_url)
+    hidden = _replace_address(card, _addresses(_names_of_agent(upstream) | private, public_url), public_url)
     card.clear()
     card.update(hidden)
+
+
+def is_on_agent(url: str, upstream: str) -> bool:
+    """Whether an absolute URL that the agent wrote names its own server."""
+    return _server(url) in _names_of_agent(upstream)
+
+
+def _names_of_agent(upstream: str) -> set[tuple[str, int]]:
+    """Wherever the agent runs, "this machine" is to it its own."""
+    agent = _server(upstream)
+    assert agent
+    return {agent, ("localhost", agent[1])}
 
 
 def _as_list(value: Any) -> list[Any]:

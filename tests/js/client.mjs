@@ -3,11 +3,11 @@ import { randomUUID } from "node:crypto";
 import { SendMessageRequest, Task } from "@a2a-js/sdk";
 import { ClientFactory, DefaultAgentCardResolver, JsonRpcTransportFactory, RestTransportFactory } from "@a2a-js/sdk/client";
 
-const [base, text] = process.argv.slice(2);
+const [base, text, metadata = "null"] = process.argv.slice(2);
 const options = { legacyCompat: { enabled: true } };
 const card = await new DefaultAgentCardResolver().resolve(base);
 const factory = new ClientFactory({ transports: [new JsonRpcTransportFactory(options), new RestTransportFactory(options)] });
-const request = () => SendMessageRequest.fromJSON({ message: { messageId: randomUUID(), role: "ROLE_USER", parts: [{ text }] } });
+const request = () => SendMessageRequest.fromJSON({ message: { messageId: randomUUID(), role: "ROLE_USER", parts: [{ text }], metadata: JSON.parse(metadata) } });
 
 for (const offered of card.supportedInterfaces) {
   const client = await factory.createFromAgentCard({ ...card, supportedInterfaces: [offered] });

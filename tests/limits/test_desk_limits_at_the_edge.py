@@ -233,3 +233,9 @@ async def test_the_desks_own_alerts_are_folded_for_five_minutes(over, office, cl
         clock.now += seconds
         await person.call("decide", {"X-API-Key": "job"})
     assert [row["count"] for row in await person.rows("alerts")] == [[2], [1, 1]][over]
+
+
+async def test_a_request_header(over, office):
+    cookies = "other=".ljust(64 * KIB + 1 if over else 64 * KIB - len("Cookie: "), "x")
+    async with office.http.get(f"{office.url}/revocations.json", headers={"Cookie": cookies}) as response:
+        assert response.status == (400 if over else 200)

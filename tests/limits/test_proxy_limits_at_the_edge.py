@@ -39,3 +39,36 @@ async def test_connect_seconds_covers_a_handshake_that_is_never_answered(identit
     with listening_socket() as silent:
         upstream = f"https://127.0.0.1:{silent.getsockname()[1]}"
         assert await status_through_proxy(identity, upstream, connect_seconds=0.05) == 504
+
+
+@pytest.mark.parametrize("method", ["GET", "POST"])
+@pytest.mark.parametrize(("size", "status"), [(64 * 1024 - len("Authorization: "), 204), (64 * 1024 + 1, 400)])
+async def test_a_request_header(identity, method, size, status):
+    async def answer(reader, writer):
+        heads.append(await reader.readuntil(b"\r\n\r\n"))
+        writer.write(b"HTTP/1.1 204 OK\r\nConnection: close\r\n\r\n")
+        writer.close()
+
+    heads, token = [], "x" * size
+    async with (
+        await asyncio.start_server(answer, "127.0.0.1", 0, limit=2**20) as agent,
+        serve_proxy(Interceptor(identity), f"http://127.0.0.1:{agent.sockets[0].getsockname()[1]}") as url,
+        aiohttp.request(method, url, headers={"Authorization": token}, data=b"{}") as response,
+    ):
+        assert response.status == status
+    assert [token.encode() in head for head in heads] == [True] * (status == 204)
+
+
+@pytest.mark.parametrize(
+    ("target", "headers", "status"),
+    [(8000, 100, 200), (8191, 0, 400), (1, 129, 400)],
+    ids=["within", "target", "count"],
+)
+async def test_the_rest_of_a_requests_head(identity, target, headers, status):
+    path, sent = "/_receipts/health?".ljust(target, "x"), {f"X-{number}": "x" for number in range(headers)}
+    with listening_socket() as agent:
+        async with (
+            serve_proxy(Interceptor(identity), f"http://127.0.0.1:{agent.getsockname()[1]}") as url,
+            aiohttp.request("GET", url + path, headers=sent) as response,
+        ):
+            assert response.status == status

@@ -14,7 +14,7 @@ from aiohttp.typedefs import Handler
 
 from ...base import telemetry
 from ...base.errors import ConfigError, Malformed, ReceiptsError
-from ...base.listening import bind
+from ...base.listening import HEADER_BYTES, bind
 from ...signing.identity import Identity
 from ..format.seal import Blocked
 from .config import DeskConfig
@@ -80,7 +80,12 @@ async def serving(config: DeskConfig, identity: Identity, listener: socket.socke
     desk = Desk(config, identity, config.origin(listener.getsockname()[1]))
     # An access log would hold collect URLs. A handler outlives its caller, who so cannot escape an alert.
     runner = web.AppRunner(
-        desk_app(desk), access_log=None, handler_cancellation=False, auto_decompress=False, shutdown_timeout=2
+        desk_app(desk),
+        access_log=None,
+        handler_cancellation=False,
+        auto_decompress=False,
+        max_field_size=HEADER_BYTES,
+        shutdown_timeout=2,
     )
     await runner.setup()
     try:
