@@ -28,6 +28,7 @@ COUNTERS: dict[str, list[dict[str, str]]] = {
         for refusal in ([""] if result == INVALID else ["", *RefusalCode])
     ],
     "unreadable_requests": _each("action", "refused passed"),
+    "busy_refusals": [{}],
     "did_cache": _each("outcome", "hit miss refetch refetch_limited remembered_failure stale"),
     "did_fetches": _each("outcome", "fetched failed busy"),
     "ledger_failures": _each("operation", "commit note receive"),

@@ -74,12 +74,12 @@ class Bench(ExitStack):
     def server(self, kind, *arguments, under=()):
         return self._start(lambda port: ["benchmarks._servers", kind, port, *arguments], under)
 
-    def proxy(self, upstream, *flags, ledger=None):
+    def proxy(self, upstream, *flags, ledger=None, under=()):
         def command(port):
             places = [f"--identity={self.identity}", f"--ledger={ledger or self.folder / f'{port}.db'}"]
             return ["a2a_receipts", "proxy", "--upstream", upstream.url, f"--listen=127.0.0.1:{port}", *places, *flags]
 
-        return self._start(command)
+        return self._start(command, under)
 
     def _start(self, command, under=()):
         with socket.create_server(("127.0.0.1", 0)) as free:

@@ -49,6 +49,12 @@ class ReceiptsMiddleware:
         # FastAPI puts its own root_path into the scope only once the request is inside it.
         mounts = scope.get("root_path"), getattr(self._app, "root_path", None)
         incoming.mounts = tuple(each.rstrip("/") for each in mounts if each and isinstance(each, str))
+        try:
+            await self._serve(incoming, scope, body, send)
+        finally:
+            incoming.release()
+
+    async def _serve(self, incoming: Incoming, scope: Message, body: "_RequestBody", send: Send) -> None:
         exchange = await self._interceptor.server.begin(incoming, self._roots)
         body.put_back(incoming.taken)
         if exchange is None:

@@ -27,6 +27,8 @@ class Limits:
     # Traffic
     body_bytes: int = 128 * MIB
     event_bytes: int = 128 * MIB
+    in_flight_bytes: int | None = None  # for all bodies in a server process; by default, half the memory it may have
+    room_seconds: float = 30.0  # for a reply to find room within that
     inline_bytes: int = 128 * KIB  # larger bodies and events are read off the event loop
     artifacts_per_task: int = 10_000
     claims_per_type: int = 256
@@ -68,7 +70,9 @@ class Limits:
     def __post_init__(self) -> None:
         for field in fields(self):
             value = getattr(self, field.name)
-            if field.type is int and not (type(value) is int and value >= 1):
+            if value is None and field.default is None:
+                continue
+            if field.type is not float and not (type(value) is int and value >= 1):
                 raise ConfigError(f"the limit {field.name} must be a whole number of at least 1")
             if type(value) not in (int, float) or not 0 <= value < float("inf"):
                 raise ConfigError(f"the limit {field.name} must be a number of seconds, not below 0")

@@ -20,6 +20,7 @@ from .jsontext import TOO_DEEP
 _EXACT = 2**53
 # orjson reserves hundreds of bytes for each item of a container, and crashes the process if it cannot have them.
 ITEMS_AT_ONCE = 16_384
+CHARS_AT_ONCE = 256 * 1024  # the same for a string, where it reserves up to sixteen bytes for each byte
 _PLAIN_TYPES_ONLY = orjson.OPT_SORT_KEYS | orjson.OPT_PASSTHROUGH_SUBCLASS
 
 
@@ -31,7 +32,7 @@ def canonical(value: Any, *, rounding: bool = False) -> bytes:
 
 
 def canonical_of_strings(value: Any) -> bytes:
-    """The same bytes without a walk, for a shallow value of strings, with at most ITEMS_AT_ONCE in a container."""
+    """The same bytes without a walk, for a shallow value of strings that keeps to ITEMS_AT_ONCE and CHARS_AT_ONCE."""
     try:
         written = orjson.dumps(value, option=_PLAIN_TYPES_ONLY)
     except TypeError:
@@ -45,12 +46,15 @@ def _prepare(value: Any, rounding: bool, room: int) -> Any:
     if kind is dict and room:
         # Code point order equals UTF-16 order unless a name reaches beyond U+FFFF.
         names = "".join(value)
-        if names.isascii() or max(names) <= "\uffff":
+        has_long_name = len(names) > CHARS_AT_ONCE and max(map(len, value)) > CHARS_AT_ONCE
+        if (names.isascii() or max(names) <= "\uffff") and not has_long_name:
             if len(value) > ITEMS_AT_ONCE:
                 return _in_slices(value, rounding, room)
             prepared = value
             for name, item in value.items():
-                if type(item) is not str and (ready := _prepare(item, rounding, room - 1)) is not item:
+                if type(item) is str and len(item) <= CHARS_AT_ONCE:
+                    continue
+                if (ready := _prepare(item, rounding, room - 1)) is not item:
                     if prepared is value:
                         prepared = value.copy()
                     prepared[name] = ready
@@ -58,16 +62,28 @@ def _prepare(value: Any, rounding: bool, room: int) -> Any:
     elif kind is list and room:
         if len(value) > ITEMS_AT_ONCE:
             return _in_slices(value, rounding, room)
-        return [item if type(item) is str else _prepare(item, rounding, room - 1) for item in value]
+        return [
+            item if type(item) is str and len(item) <= CHARS_AT_ONCE else _prepare(item, rounding, room - 1)
+            for item in value
+        ]
     elif kind is float:
         if value.is_integer():
             if -_EXACT <= value <= _EXACT:
                 return int(value)
         elif 1e-4 <= abs(value) < _EXACT:  # both write these with the shortest digits and no exponent
             return value
-    elif kind is str or kind is bool or value is None or (kind is int and -_EXACT <= value <= _EXACT):
+    elif kind is str:
+        return value if len(value) <= CHARS_AT_ONCE else _long_string(value)
+    elif kind is bool or value is None or (kind is int and -_EXACT <= value <= _EXACT):
         return value
     return orjson.Fragment(general(value, rounding, room))
+
+
+def _long_string(text: str) -> orjson.Fragment:
+    starts = range(0, len(text), CHARS_AT_ONCE)
+    return orjson.Fragment(
+        b"".join([b'"', *(orjson.dumps(text[at : at + CHARS_AT_ONCE])[1:-1] for at in starts), b'"'])
+    )
 
 
 def _in_slices(value: Any, rounding: bool, room: int) -> orjson.Fragment:

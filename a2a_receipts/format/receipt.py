@@ -9,7 +9,7 @@ from typing import Any
 from ..base.encoding import printable, timestamp
 from ..base.errors import ConfigError, Malformed
 from ..base.limits import Limits
-from .canonical import ITEMS_AT_ONCE, canonical, canonical_of_strings
+from .canonical import CHARS_AT_ONCE, ITEMS_AT_ONCE, canonical, canonical_of_strings
 from .did_syntax import KID, MAX_KID_CHARS
 from .profile import Profile
 from .results import Reason
@@ -149,6 +149,7 @@ def _checked_bytes(body: Receipt) -> bytes:
         raise Malformed("claims is missing or not a list")
     # Most receipts hold only strings, in the six members above and two more.
     usual = len(body) == 6 + (type(body.get("content_id")) is str) + (type(body.get("register")) is str)
+    usual = usual and sum(map(len, body.values())) <= CHARS_AT_ONCE
     return canonical_of_strings(body) if _only_strings(claims) and usual else canonical(body)
 
 
@@ -159,8 +160,8 @@ def _only_strings(claims: list[Any]) -> bool:
         if not isinstance(claim, dict):
             raise Malformed("a claim is not an object")
         items += len(claim)
-        for value in claim.values():
-            if type(value) is not str:
+        for name, value in claim.items():
+            if type(value) is not str or type(name) is not str or len(name) + len(value) > CHARS_AT_ONCE:
                 only_strings = False
     return only_strings and items <= ITEMS_AT_ONCE
 

@@ -18,6 +18,7 @@ from ..base import telemetry
 from ..base.deadlines import Deadline
 from ..base.errors import Malformed, cause_of
 from ..interceptor import Interceptor
+from ..runtime.budget import fetch_room
 from ..runtime.exchange import Exchange
 from ..runtime.fetching import asking_headers
 from ..runtime.incoming import Incoming
@@ -32,6 +33,7 @@ from .upstream import Answer, Upstream
 
 _BAD_GATEWAY = ErrorKind(-32603, 502, "UNAVAILABLE", "INTERNAL_ERROR")
 _GATEWAY_TIMEOUT = ErrorKind(-32603, 504, "DEADLINE_EXCEEDED", "INTERNAL_ERROR")
+_SLICE_BYTES = 256 * 1024
 
 
 class Onward(NamedTuple):
@@ -78,13 +80,14 @@ class Relay:
         incoming.raw_path, incoming.cut_off = request.rel_url.raw_path, partial(_cut_off, incoming)
         try:
             exchange = await self.begin(incoming)
+            if isinstance(exchange, Reply):
+                return to_response(exchange)
+            onward = Onward(request.rel_url.raw_path_qs, sent, _rest_of(request, incoming, sent))
+            with exchange or nullcontext():
+                return await self.forward(request, onward, exchange)
         finally:
             incoming.cut_off = None  # a reference cycle, which would keep the request until the collector runs
-        if isinstance(exchange, Reply):
-            return to_response(exchange)
-        onward = Onward(request.rel_url.raw_path_qs, sent, _rest_of(request, incoming))
-        with exchange or nullcontext():
-            return await self.forward(request, onward, exchange)
+            incoming.release()
 
     def headers_for_agent(
         self, request: web.Request, given: MultiMapping[str], *, trust_forwarded: bool
@@ -158,21 +161,25 @@ class Relay:
     async def ask(self, sent: CIMultiDict[str], query: str, method: str, path: str, body: bytes | None) -> bytes:
         answer = await self._agent.send(method, path + (query and f"?{query}"), asking_headers(sent), body)
         try:
-            return await read_bounded(answer.content.iter_any(), self._limits.body_bytes)
+            hold = room.wait_to_hold if (room := fetch_room.get()) else None
+            return await read_bounded(answer.content.iter_any(), self._limits.body_bytes, hold)
         finally:
             answer.release()
 
 
-def _rest_of(request: web.Request, incoming: Incoming) -> bytes | AsyncIterator[bytes] | None:
+def _rest_of(request: web.Request, incoming: Incoming, sent: CIMultiDict[str]) -> bytes | AsyncIterator[bytes] | None:
     """The body: what was taken of it to read the call, and then what the caller still sends."""
     taken, incoming.taken, read = incoming.taken, [], incoming.read
     if read is None or (taken and request.content.at_eof()):
-        return b"".join(taken) or None
+        if read is None or (size := sum(map(len, taken))) <= _SLICE_BYTES:
+            return b"".join(taken) or None
+        sent["Content-Length"] = str(size)
     taken.reverse()
 
     async def rest() -> AsyncIterator[bytes]:
         while chunk := taken.pop() if taken else await read():
-            yield chunk
+            for start in range(0, len(chunk), _SLICE_BYTES):  # or it would be copied whole into the socket's buffer
+                yield chunk[start : start + _SLICE_BYTES]
 
     return rest()
 

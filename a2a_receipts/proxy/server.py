@@ -15,6 +15,7 @@ from aiohttp import web
 
 from ..base import telemetry
 from ..base.listening import bind, raise_open_file_limit, url_of
+from ..base.memory import fit_to_cap
 from ..interceptor import Interceptor
 from ..ledger.sql import SqlLedger
 from ..metrics import text_of
@@ -35,6 +36,7 @@ MakeGuard = Callable[[Interceptor, SqlLedger], Guard]
 
 def run_proxy(config: ProxyConfig, make_guard: MakeGuard | None = None) -> None:
     raise_open_file_limit()
+    fit_to_cap(config.workers)
     identity = Identity.load(config.identity) if config.identity else Identity.from_env()
     with ExitStack() as stack:
         listener = stack.enter_context(bind(config.listen))

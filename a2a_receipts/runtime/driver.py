@@ -6,6 +6,7 @@ from typing import Any, ParamSpec, TypeVar
 
 from ..base.deadlines import Deadline
 from ..base.limits import Limits
+from ..base.threads import to_its_end
 from ..core.needs import Compute, InTime, Need, Steps
 
 P = ParamSpec("P")
@@ -15,7 +16,7 @@ T = TypeVar("T")
 async def by_size(size: float, limits: Limits, work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
     if size <= limits.inline_bytes:
         return work(*args, **kwargs)
-    return await asyncio.to_thread(work, *args, **kwargs)
+    return await to_its_end(work, *args, **kwargs)
 
 
 async def drive(steps: Steps[T], meet: Callable[[Need], Awaitable[Any]], limits: Limits) -> T:
@@ -34,7 +35,7 @@ async def drive(steps: Steps[T], meet: Callable[[Need], Awaitable[Any]], limits:
         try:
             if type(need) is Compute:
                 size, work, arguments = need
-                answer = work(*arguments) if size <= limits.inline_bytes else await asyncio.to_thread(work, *arguments)
+                answer = work(*arguments) if size <= limits.inline_bytes else await to_its_end(work, *arguments)
             elif type(need) is InTime:
                 if ends_at:
                     await asyncio.sleep(0)  # signing may never wait, and a long list would hold the event loop

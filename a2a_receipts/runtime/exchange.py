@@ -1,5 +1,6 @@
 """The HTTP response to one call: what is held back, inflated and changed in its headers so that it can be edited."""
 
+from contextlib import nullcontext
 from typing import Any, Protocol, Self
 
 from multidict import CIMultiDict
@@ -9,6 +10,7 @@ from ..base.limits import Limits
 from ..wire import media
 from ..wire.calls import Call, add_extension
 from ..wire.inflate import inflate
+from .budget import CHUNK_OVERHEAD, FREE_BYTES, Room
 from .context import TaskContext
 from .driver import by_size
 
@@ -45,6 +47,7 @@ class Exchange:
         self._echo_headers = echo_headers
         self._held: list[bytes] | None = None  # a body that must be whole before it can be read
         self._held_size = 0
+        self._room: Room | None = None  # for a body that is not small
 
     def __enter__(self) -> Self:
         self.context.__enter__()
@@ -53,13 +56,17 @@ class Exchange:
     def __exit__(self, *exception: Any) -> None:
         self.close()
         self.context.__exit__()
+        # A sink refers back to us, which would keep all that the call holds, uncounted, until the collector runs.
+        vars(self).pop("_sink", None)
 
     def close(self) -> None:
         self.is_open = False
+        if self._room:
+            self._room.release()
 
     async def rewrite(self, status: int, headers: Headers, body: bytes) -> bytes:
         """Changes `headers` in place."""
-        if self._read_head(status, headers) and self._fits(len(body)):
+        if self._read_head(status, headers) and await self._holds(len(body)) and await self._reads([body], len(body)):
             body = await self._edit_whole(body)
         self.close()
         return body
@@ -76,15 +83,17 @@ class Exchange:
             return await self._sink.body(chunk) if chunk else None
         held.append(chunk)
         self._held_size += len(chunk)
-        if not self._fits(self._held_size):
+        if not await self._holds(self._held_size, len(held)):
             await self._release(held)
         elif str(self._held_size) == self._headers.get("Content-Length"):  # the handler may work on for long
             await self.finish()
 
     async def finish(self) -> None:
         if (held := self._held) is not None:
-            held[:] = [await by_size(self._held_size, self._limits, b"".join, held)]
-            await self._release([await self._edit_whole(held[0])])
+            if await self._reads(held, self._held_size):
+                held[:] = [await by_size(self._held_size, self._limits, b"".join, held)]
+                held[0] = await self._edit_whole(held[0])
+            await self._release(held)
         self.close()
 
     async def _edit(self, body: bytes) -> bytes | None:
@@ -103,17 +112,37 @@ class Exchange:
         foreign = self.call.may_be_foreign and not media.is_json(self._content_type)
         return self.edits and 200 <= status < 300 and status not in (204, 206) and not foreign
 
-    def _fits(self, size: int) -> bool:
-        if size > self._limits.body_bytes:
-            self._give_up(Malformed(f"the reply is larger than {self._limits.body_bytes} bytes"))
-        return size <= self._limits.body_bytes
+    def _own_room(self) -> Room:
+        self._room = self._room or Room(self._limits, self._limits.body_bytes)
+        return self._room
+
+    async def _holds(self, size: int, chunks: int = 1) -> bool:
+        try:
+            if size > FREE_BYTES or size > self._limits.body_bytes:
+                await self._own_room().wait_to_hold(size, chunks * CHUNK_OVERHEAD)
+        except Malformed as error:
+            self._give_up(error)
+            return False
+        return True
+
+    async def _reads(self, chunks: list[bytes], size: int) -> bool:
+        try:
+            if size and ((coding := self._headers.get("Content-Encoding")) or size > FREE_BYTES):
+                await self._own_room().wait_to_read(chunks, coding)
+        except Malformed as error:
+            self._give_up(error)
+            return False
+        return True
 
     async def _release(self, pieces: list[bytes]) -> None:
-        self._held = None
+        room, self._room, self._held = self._room, None, None
         self.close()
-        await self._sink.head(self._headers)
-        for piece in pieces:
-            await self._sink.body(piece)
+        with room or nullcontext():
+            if room and room.reading.size:
+                room.keep_only(sum(map(len, pieces)))
+            await self._sink.head(self._headers)
+            for piece in pieces:
+                await self._sink.body(piece)
 
     async def _edit_whole(self, body: bytes) -> bytes:
         headers, plain, limit = self._headers, body, self._limits.body_bytes

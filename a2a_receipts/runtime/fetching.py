@@ -10,11 +10,13 @@ from multidict import CIMultiDict, MultiMapping
 
 from ..base.errors import Malformed
 from ..base.limits import Limits
+from ..base.threads import to_its_end
 from ..format import jsontext
 from ..wire.calls import Call
 from ..wire.dialects import TERMINAL
 from ..wire.events import TASK, Event, read_event
 from ..wire.saved import read_saved
+from .budget import fetch_room
 
 # Sends a method, an encoded path and a body to the agent, with the caller's credentials, and gives the reply's body.
 Ask = Callable[[str, str, bytes | None], Awaitable[bytes]]
@@ -37,7 +39,12 @@ def asking_headers(caller: MultiMapping[str]) -> CIMultiDict[str]:
 
 
 async def ask_for_task(ask: Ask, call: Call, task_id: str) -> Event:
-    reply, _ = await asyncio.to_thread(jsontext.loads_traffic, await ask(*call.get_task_request(task_id)))
+    if room := fetch_room.get():
+        room.release()  # of an earlier attempt
+    body = await ask(*call.get_task_request(task_id))
+    if room:
+        await room.wait_to_read([body])
+    reply, _ = await to_its_end(jsontext.loads_traffic, body)
     if (task := read_event(reply, call.dialect, bare_task=True)).kind != TASK or not task.task_id:
         raise NotFound("the agent answered with an error")
     return task

@@ -7,6 +7,7 @@ from functools import lru_cache, partial
 from typing import Any, TypeVar
 from urllib.parse import unquote
 
+from ..base import telemetry
 from ..base.limits import Limits
 from ..core.admission import Admission
 from ..core.issuing import Issuer
@@ -22,9 +23,10 @@ from ..verify.verifier import Verifier
 from ..wire.calls import CARD, EXTENDED_CARD, PUSH, UNKNOWN, Call, headers_naming_extension, may_be_route
 from ..wire.cards import RewriteInterfaces
 from ..wire.paths import Roots, may_be_under, mounted
-from ..wire.refusals import TOO_LARGE, Reply
+from ..wire.refusals import BUSY, TOO_LARGE, Reply
 from ..wire.requests import Unreadable
 from ..wire.sniffing import ReceiptFinder
+from .budget import Busy, Room, fetch_room, is_crowded
 from .cards import CardExchange, CardWriter
 from .checkpoints import Checkpoints
 from .context import TaskContext, note
@@ -100,6 +102,17 @@ class Server:
                 if own_route := self._own_routes.get(request.path.removeprefix(mount)):
                     return await own_route()
         try:
+            return await self._open(request, roots, move)
+        except Busy:
+            request.taken.clear()
+            request.release()
+            return busy()
+        finally:
+            if request.room:
+                request.room.reading.shrink()
+
+    async def _open(self, request: Incoming, roots: Roots, move: RewriteInterfaces | None) -> Exchange | Reply | None:
+        try:
             call = await read_request(request, mounted(roots, request.mounts), self._limits)
         except Unreadable as problem:
             if refusal := self._admission.unreadable(problem):
@@ -111,6 +124,8 @@ class Server:
             return None
         if roots and ".." in request.path and _DOT_DOT.search(request.path):
             call.yields_tasks = False  # some servers would route it out of the agent's paths, so it is not for signing
+        if call.yields_tasks and is_crowded(self._limits):
+            raise Busy
         fetch = self._fetcher(request, call)
         call.raw_path, asked_in = request.raw_path, headers_naming_extension(request.headers)
         call.names_extension = bool(asked_in)
@@ -118,6 +133,7 @@ class Server:
         state = ServerCall(call, self.issuer, self._limits, can_fetch=fetch is not None, signs_progress=progress)
         if refusal := await self.run(fetch, state.admit(self._admission)):
             return refusal.reply(call)
+        call.params, call.message, call.receipts = {}, {}, []  # the budget no longer counts them
         context = TaskContext(self._ledger, self._limits, state.claims, state.verdicts)
         if not self._cards or call.operation in (PUSH, UNKNOWN):
             return Exchange(call, context, [], self._limits)
@@ -127,10 +143,15 @@ class Server:
             return TaskExchange(state, context, asked_in, self._limits, partial(self.run, fetch))
         return Exchange(call, context, asked_in, self._limits)
 
-    def run(self, fetch: FetchTask | None, steps: Steps[T]) -> Awaitable[T]:
-        return drive(steps, partial(self._meet, fetch), self._limits)
+    async def run(self, fetch: FetchTask | None, steps: Steps[T]) -> T:
+        rooms: list[Room] = []
+        try:
+            return await drive(steps, partial(self._meet, fetch, rooms), self._limits)
+        finally:
+            for room in rooms:
+                room.release()
 
-    async def _meet(self, fetch: FetchTask | None, need: Need) -> Any:
+    async def _meet(self, fetch: FetchTask | None, rooms: list[Room], need: Need) -> Any:
         match need:
             case Sign() if self._identity:
                 return await sign_receipt(self._identity, self._subject_card, need.task_id, need.claims)
@@ -147,7 +168,12 @@ class Server:
             case Consume():
                 return await self._ledger.consume(need.tokens)
             case Fetch() if fetch:
-                return await fetch_finished(fetch, need.task_id, self._limits)
+                rooms.append(Room(self._limits, self._limits.body_bytes, for_fetches=True))
+                token = fetch_room.set(rooms[-1])
+                try:
+                    return await fetch_finished(fetch, need.task_id, self._limits)
+                finally:
+                    fetch_room.reset(token)
             case Wait():
                 return await _wait(need, self._limits.settle_seconds)
         raise NotImplementedError(type(need).__name__)
@@ -156,6 +182,12 @@ class Server:
         if self._get_task:
             return partial(through_hook, self._get_task, (request.native,))
         return partial(ask_for_task, request.ask, call) if request.ask and call.operation != PUSH else None
+
+
+def busy() -> Reply:
+    """The request's id is not known, so a caller of any dialect gets HTTP 503."""
+    telemetry.count("busy_refusals")
+    return BUSY.reply(None)
 
 
 async def _document(identity: Identity) -> Reply:

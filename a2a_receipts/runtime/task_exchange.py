@@ -15,9 +15,14 @@ from ..wire.lines import LineFramer, framer_for
 from ..wire.replies import read_frame
 from ..wire.splice import Change, set_receipts
 from ..wire.sse import Frame, Framer
+from .budget import FREE_BYTES, Room
 from .context import TaskContext
 from .driver import by_size
 from .exchange import STALE_HEADERS, Exchange, Headers, Sink, as_malformed
+
+# An event is in the framer's buffer, and then in a frame twice: as it came, and as data.
+_COPIES = 3
+_EVENT_WEIGHT = 2
 
 
 class TaskExchange(Exchange):
@@ -40,7 +45,7 @@ class TaskExchange(Exchange):
 
     def close(self) -> None:
         self._state.close()
-        self.is_open = False
+        super().close()
 
     async def rewrite(self, status: int, headers: Headers, body: bytes) -> bytes:
         if not media.is_event_stream(headers.get("Content-Type", "")):
@@ -66,7 +71,8 @@ class TaskExchange(Exchange):
             self._give_up(error)
             return await self._release([])
         self._held = None
-        self._framer: Framer | LineFramer | None = framer_for(self._content_type, self._limits.event_bytes)
+        self._room = room = Room(self._limits, self._limits.event_bytes, weight=_EVENT_WEIGHT)
+        self._framer: Framer | LineFramer | None = framer_for(self._content_type, room.most_bytes)
         # A keep-alive may be written by another asyncio task while an event waits for its signature.
         self._turn = asyncio.Lock()
         for name in (*STALE_HEADERS, "Content-Length"):
@@ -93,13 +99,22 @@ class TaskExchange(Exchange):
     async def _pass_frames(self, chunk: bytes | None) -> None:
         if (framer := self._framer) is None:
             return await self._sink.body(chunk) if chunk else None
+        room, unfed = self._own_room(), chunk or b""
         try:
+            if (size := min(framer.buffered + len(unfed), room.most_bytes)) > FREE_BYTES:
+                await room.wait_to_hold(size, (_COPIES - 1) * size)
+            unfed = b""
             for frame in framer.close() if chunk is None else framer.feed(chunk):
-                await self._sink.body(await self._edit_frame(frame) if frame.data else frame.raw)
+                data = await self._edit_frame(frame) if frame.data else frame.raw
+                if room.reading.size:
+                    room.keep_only((_COPIES + 1) * len(data))
+                await self._sink.body(data)
+                room.reading.shrink()
         except Malformed as error:
             self._give_up(error)
             self._framer = None
-            await self._sink.body(framer.unread())
+            await self._sink.body(framer.unread() + unfed)
+        room.held.shrink(_COPIES * framer.buffered if self._framer else 0)
 
     async def _edit_frame(self, frame: Frame) -> bytes:
         size = len(frame.raw)
@@ -107,6 +122,8 @@ class TaskExchange(Exchange):
             if frame.is_error:  # whatever it holds, it is no outcome
                 await self._with_receipts(b"", [Event(ERROR, {}, (), self.call.dialect)])
                 return frame.raw
+            if size > FREE_BYTES:
+                await self._own_room().wait_to_read([frame.data])
             self._require_utf_8(frame.data)
             event = await by_size(size, self._limits, read_frame, frame, self.call.dialect)
             if event and (data := await self._with_receipts(frame.data, [event])):
@@ -121,6 +138,7 @@ class TaskExchange(Exchange):
 
     async def _with_receipts(self, data: bytes, events: list[Event]) -> bytes | None:
         changes = await self._run(self._state.receive(events, len(data)))
+        self._state.fetched = None  # its room has been given back
         return await by_size(len(data), self._limits, set_receipts, data, changes) if changes else None
 
     def _give_up(self, error: Malformed) -> None:

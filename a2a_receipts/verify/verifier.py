@@ -20,6 +20,7 @@ from ..base import plugins
 from ..base.encoding import printable
 from ..base.errors import ConfigError, Malformed, Unresolvable
 from ..base.limits import Limits
+from ..base.threads import to_its_end
 from ..did.cache import DocumentCache
 from ..did.document import Key, Wanted
 from ..did.resolver import DEFAULT_RESOLVERS, Resolution, Resolver, Resolvers
@@ -109,7 +110,7 @@ class Verifier:
             if size <= self.limits.inline_bytes:
                 signed = check_integrity(receipt, self.profiles)
             else:
-                signed = await asyncio.to_thread(check_integrity, receipt, self.profiles)
+                signed = await to_its_end(check_integrity, receipt, self.profiles)
         except CheckFailed as failure:
             return Verdict(failure.reason, failure.detail)
         refusals = self.policy.refusals(receipt, signed)

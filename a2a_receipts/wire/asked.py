@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+from ..format.canonical import CHARS_AT_ONCE
 from ..format.claims import REQUEST, Claim
 from .calls import Call
 from .dialects import Dialect, member
@@ -39,13 +40,14 @@ def read_asked(call: Call) -> Asked:
     tenant, segment = call.params.get("tenant") or "", call.prefix[len(call.root) :].rpartition("/")[2]
     salt = member(message, "messageId", str)  # the request's digest is in the receipt, and so hides nothing
     facts = {"ids": ids, "integers": integers, "messageId": salt, "path": segment, "request": said, "tenant": tenant}
-    address = digest(facts) if ids or tenant else digest_of_strings(facts)
+    address = digest(facts) if ids or tenant or len(salt) > CHARS_AT_ONCE else digest_of_strings(facts)
     return Asked(said, address, call.prefix, call.root, digest(facts | {"path": ""}) if segment else address)
 
 
 def parts_digest(message: dict[str, Any], parts: list[Part]) -> str:
-    said = {"messageId": member(message, "messageId", str), "parts": parts}
-    return digest_of_strings(said) if _is_one_text(parts) else digest(said)
+    said = {"messageId": (message_id := member(message, "messageId", str)), "parts": parts}
+    is_short_text = _is_one_text(parts) and len(message_id) + len(parts[0]["text"]) <= CHARS_AT_ONCE
+    return digest_of_strings(said) if is_short_text else digest(said)
 
 
 def _is_one_text(parts: list[Part]) -> bool:

@@ -1,17 +1,22 @@
 """Reading as much of a body as is needed, and no more than is allowed."""
 
-from collections.abc import AsyncIterable, AsyncIterator
+from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable
 
 from ..base.errors import Malformed
 from .own_calls import STARTS_LIKE_JSON
 
 
-async def read_bounded(chunks: AsyncIterable[bytes], limit: int) -> bytes:
+async def read_bounded(
+    chunks: AsyncIterable[bytes], limit: int, hold: Callable[[int], Awaitable[None]] | None = None
+) -> bytes:
+    """`hold` is awaited with the size so far."""
     body = bytearray()
     async for chunk in chunks:
         body += chunk
         if len(body) > limit:
             raise Malformed(f"the reply is larger than {limit} bytes")
+        if hold:
+            await hold(len(body))
     return bytes(body)
 
 

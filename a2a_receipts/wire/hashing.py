@@ -4,12 +4,11 @@ from collections.abc import Iterator
 from hashlib import sha256
 from typing import Any, NamedTuple
 
-from ..format.canonical import canonical, canonical_of_strings
+from ..format.canonical import CHARS_AT_ONCE, canonical, canonical_of_strings
 from .parts import Part
 
 _EXACT = 2**53
 _DIGITS = bytes.maketrans(b"123456789", b"000000000")
-_SLICE_CHARS = 256 * 1024
 
 
 def digest(value: Any) -> str:
@@ -39,8 +38,8 @@ class RunningList:
     def add_long_text(self, text: str) -> None:
         """Adds a text part in slices, so that no one step holds the interpreter's lock for long."""
         self.add(b'{"text":"')
-        for start in range(0, len(text), _SLICE_CHARS):
-            self._hash.update(canonical(text[start : start + _SLICE_CHARS])[1:-1])
+        for start in range(0, len(text), CHARS_AT_ONCE):
+            self._hash.update(canonical(text[start : start + CHARS_AT_ONCE])[1:-1])
         self._hash.update(b'"}')
 
     def digest(self) -> str:
@@ -73,10 +72,12 @@ class RunningParts(RunningList):
         for part in parts:
             if "data" in part:
                 self._add_data(part)
-            elif len(text := part.get("text", "")) > _SLICE_CHARS and text.isascii():
-                self.add_long_text(text)
-            else:
+            elif sum(map(len, part.values())) <= CHARS_AT_ONCE:
                 self.add(canonical_of_strings(part))
+            elif "text" in part and part["text"].isascii():
+                self.add_long_text(part["text"])
+            else:
+                self.add(canonical(part))
 
     @property
     def integers(self) -> str:

@@ -22,6 +22,10 @@ class LineFramer:
         self._max = max_event_bytes
         self._buffer = bytearray()
 
+    @property
+    def buffered(self) -> int:
+        return len(self._buffer)
+
     def unread(self) -> bytes:
         return bytes(self._buffer)
 

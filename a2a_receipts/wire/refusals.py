@@ -43,6 +43,9 @@ class Refuse(NamedTuple):
         return error_reply(call, self.kind, self.message, **self.facts)
 
 
+BUSY = Refuse(UNAVAILABLE, "Too many large bodies are in flight just now. A retry may help.", {"reason": "BUSY"})
+
+
 def error_reply(call: Call | None, kind: ErrorKind, message: str, **metadata: str) -> Reply:
     """Without a call, as when the request could not be read, the error is in JSON-RPC's shape.
 

@@ -60,6 +60,10 @@ class Framer:
         self._after_cr = False
         self._saw_lf = self._saw_lone_cr = False
 
+    @property
+    def buffered(self) -> int:
+        return len(self._buffer)
+
     def unread(self) -> bytes:
         return bytes(self._buffer[self._start :])
 

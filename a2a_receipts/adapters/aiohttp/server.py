@@ -38,6 +38,12 @@ def receipts_middleware(interceptor: Interceptor, *, paths: Iterable[str] | None
 
     async def intercept(request: web.Request, handler: Handler) -> web.StreamResponse:
         incoming = _describe(request)
+        try:
+            return await admit(request, handler, incoming)
+        finally:
+            incoming.release()
+
+    async def admit(request: web.Request, handler: Handler, incoming: Incoming) -> web.StreamResponse:
         # An earlier middleware may have read the body, which aiohttp then keeps.
         was_read = request.body_exists and not request.can_read_body
         if was_read:

@@ -16,10 +16,12 @@ from ...base.limits import Limits
 from ...format.receipt import EXT_URI
 from ...proxy import headers as header_rules
 from ...proxy.relay import Onward, Relay
+from ...runtime.budget import FREE_BYTES, Busy, Room
 from ...runtime.incoming import Incoming, read_request
+from ...runtime.server import busy
 from ...wire.calls import CARD, Call, asked_version
 from ...wire.inflate import inflate
-from ...wire.refusals import UNAVAILABLE, ErrorKind, Reply, error_reply
+from ...wire.refusals import BUSY, UNAVAILABLE, ErrorKind, Reply, error_reply
 from ...wire.requests import Unreadable
 from ..format import canonical
 from ..format.seal import SLOT, Blocked, content_hash
@@ -55,10 +57,16 @@ class GateGuard:
         return None
 
     async def handle(self, request: web.Request, relay: Relay) -> web.StreamResponse:
-        taken = bytearray()
-        while len(taken) <= _BODY_BYTES and (chunk := await relay.read(request)):
-            taken += chunk
-        body, source = bytes(taken), _source(request, relay)
+        with Room(self._gate.limits, _BODY_BYTES) as room:
+            try:
+                return await self._handle(request, relay, room)
+            except Busy:
+                refusal = await self.screen(request)
+                return to_response(busy()) if refusal is None else refusal
+
+    async def _handle(self, request: web.Request, relay: Relay, room: Room) -> web.StreamResponse:
+        """Raises Busy only before anything has gone to the agent."""
+        body, source = await _read_body(request, relay, room), _source(request, relay)
         try:
             await self._gate.screen(_pieces(request, body), source)
         except Blocked as blocked:
@@ -70,6 +78,7 @@ class GateGuard:
         try:
             if len(body) > _BODY_BYTES:
                 raise Malformed(f"the request is larger than {_BODY_BYTES} bytes")
+            await _hold_parsed(body, room)
             return await self._handle_whole(request, relay, body, source)
         except Malformed as error:
             return await self._block(request, relay, body, Blocked("NOT_UNDERSTOOD", str(error)))
@@ -81,9 +90,12 @@ class GateGuard:
         sent = relay.headers_for_agent(request, kept, trust_forwarded=False)
         incoming = _incoming(request, body)
         incoming.ask = partial(relay.ask, sent, "")
-        exchange = await relay.begin(incoming)
+        try:
+            exchange = await relay.begin(incoming)
+        finally:
+            incoming.release()  # our own room counts the body
         if isinstance(exchange, Reply):
-            if _SIGN_OF_SEALS in body:
+            if _SIGN_OF_SEALS in body and exchange != BUSY.reply(None):
                 blocked = Blocked("NOT_UNDERSTOOD", "the request, or a receipt in it, was refused before its Seals")
                 await self._gate.report_blocked(blocked, sealed=True, source=source)
             return to_response(exchange)
@@ -124,11 +136,35 @@ class GateGuard:
 
     async def _block(self, request: web.Request, relay: Relay, body: bytes, blocked: Blocked) -> web.Response:
         await self._gate.report_blocked(blocked, sealed=_SIGN_OF_SEALS in body, source=_source(request, relay))
+        incoming = _incoming(request, body)
         try:
-            call = await read_request(_incoming(request, body), relay.roots, self._gate.limits)
+            call = await read_request(incoming, relay.roots, self._gate.limits)
         except Unreadable as problem:
             call = problem.route
+        except Busy:
+            call = None
+        finally:
+            incoming.release()
         return _refusal(call, blocked)
+
+
+async def _read_body(request: web.Request, relay: Relay, room: Room) -> bytes:
+    taken = bytearray()
+    while len(taken) <= _BODY_BYTES and (chunk := await relay.read(request)):
+        taken += chunk
+        if len(taken) > FREE_BYTES and not room.held.take(len(taken)):
+            raise Busy
+    return bytes(taken)
+
+
+async def _hold_parsed(body: bytes, room: Room) -> None:
+    """The gate keeps what it has parsed until the agent has answered, so that is held rather than being read."""
+    if len(body) > FREE_BYTES:
+        size, cost = await room.measure([body])
+        if excess := room.excess(size) or (cost > room.held.pool.largest and "holds too many values"):
+            raise Malformed(f"the request {excess}")
+        if not room.held.take(cost):
+            raise Busy
 
 
 async def _answered(run: Run | None, status: int) -> None:

@@ -33,8 +33,9 @@ async def post_each(shell, identity, mode, requests, paths=None):
 
 @pytest.mark.parametrize("paths", [None, ["/rpc"]])
 @pytest.mark.parametrize("mode", ["observe", "refuse", "require"])
-async def test_a_body_in_an_unknown_coding_arrives_whole_or_gets_an_http_error(shell, identity, mode, paths):
-    body = bytes(range(256)) * 40
+@pytest.mark.parametrize("repeats", [4, 2400])
+async def test_a_body_in_an_unknown_coding_arrives_whole_or_gets_an_http_error(shell, identity, mode, paths, repeats):
+    body = bytes(range(256)) * repeats
     requests = [(path, body, {"Content-Encoding": each}) for path in ("/upload", "/rpc") for each in CODINGS]
     results = await post_each(shell, identity, mode, requests, paths)
     for (path, _, headers), (status, _, arrived) in zip(requests, results, strict=True):
