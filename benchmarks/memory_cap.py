@@ -80,8 +80,8 @@ def agent(kind, part):
         elif kind == "gzip replies" and not ordinary:
             response.headers["Content-Encoding"] = "gzip"
             pieces = [gzip.compress(head), part, gzip.compress(tail)]
-        await response.prepare(request)
         with suppress(ConnectionError):
+            await response.prepare(request)
             async for piece in sliced(*pieces):
                 await response.write(piece)
         return response
