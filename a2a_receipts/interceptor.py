@@ -12,6 +12,7 @@ from .ledger.database import Location
 from .ledger.memory import MemoryLedger
 from .ledger.protocol import Ledger, TaskKey
 from .ledger.sql import SqlLedger
+from .runtime.asking_again import FollowHeaders
 from .runtime.context import TaskContext
 from .runtime.server import GetTask, Server
 from .signing.identity import Identity
@@ -49,6 +50,7 @@ class Interceptor:
         get_task: GetTask | None = None,
         ledger: Ledger | Location | None = None,
         single_use: bool = False,
+        follow_headers: FollowHeaders | None = None,
         limits: Limits | None = None,
     ) -> None:
         if not (identity is None or isinstance(identity, Identity)):
@@ -64,11 +66,16 @@ class Interceptor:
             ledger = SqlLedger(ledger, self.limits)
         if single_use and not (ledger and ledger.durable):
             raise ConfigError('single use needs a durable ledger, such as ledger="receipts.db"')
+        if follow_headers and not (ledger and ledger.durable):
+            raise ConfigError('tasks are followed only with a durable ledger, such as ledger="receipts.db"')
         self.ledger: Ledger = ledger or MemoryLedger(self.limits)
-        self.server = Server(identity, subject_card, admission, self.verifier, self.ledger, get_task, self.limits)
+        self.server = Server(
+            identity, subject_card, admission, self.verifier, self.ledger, get_task, follow_headers, self.limits
+        )
 
     def close(self) -> None:
         """Stores what is still queued and closes the ledger's connection. It blocks; later use opens it again."""
+        self.server.stop_following()
         self.ledger.close()
 
     def task(self, task_id: str, *, tenant: str = "") -> TaskContext:

@@ -60,6 +60,6 @@ def text_of(counts: Counts, **gauges: float) -> str:
         shown = ",".join(f'{label}="{text}"' for label, text in labels)
         lines.append(f"a2a_receipts_{name}_total{f'{{{shown}}}' if shown else ''} {value}")
         previous = name
-    for name, level in gauges.items():
+    for name, level in (telemetry.gauges | gauges).items():
         lines += [f"# TYPE a2a_receipts_{name} gauge", f"a2a_receipts_{name} {level}"]
     return "".join(line + "\n" for line in lines)

@@ -11,6 +11,7 @@ from multidict import CIMultiDict
 
 from ..base.errors import Malformed
 from ..interceptor import Interceptor
+from ..runtime.asking_again import AskWith
 from ..runtime.exchange import Exchange
 from ..runtime.fetching import asking_headers
 from ..runtime.incoming import Incoming
@@ -26,6 +27,8 @@ App = Callable[[Message, Receive, Send], Awaitable[None]]
 
 # With these, a server sends a file itself, past any middleware.
 _FILE_EXTENSIONS = ("http.response.pathsend", "http.response.zerocopysend")
+_OWN_CALL = "a2a_receipts.own_call"
+_LEAVING_POLL_SECONDS = 0.05
 
 
 class ReceiptsMiddleware:
@@ -36,14 +39,18 @@ class ReceiptsMiddleware:
         self._interceptor = interceptor
         self._roots = served_at(paths)
         self._concerns = interceptor.server.screen(self._roots)
+        self._is_following = False
 
     async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
+        if not self._is_following:
+            self._is_following = True
+            self._interceptor.server.follow_with(self._own_way_in(scope))
         # ASGI does not say beforehand whether a body follows.
-        if scope["type"] != "http" or not self._concerns(scope["path"], True):
+        if scope["type"] != "http" or not self._concerns(scope["path"], True) or _OWN_CALL in scope:
             return await self._app(scope, receive, send)
         headers, body = _decode(scope["headers"]), _RequestBody(receive)
         query = scope.get("query_string", b"").decode("latin-1")
-        ask = partial(self._ask, dict(scope), headers)
+        ask = partial(self._ask, self._app, dict(scope), headers)
         incoming = Incoming(scope["method"], scope["path"], query, headers, body.read, native=scope, ask=ask)
         incoming.raw_path = (scope.get("raw_path") or b"").decode("latin-1")
         # FastAPI puts its own root_path into the scope only once the request is inside it.
@@ -65,13 +72,27 @@ class ReceiptsMiddleware:
             return await send({"type": "http.response.body", "body": exchange.body})
         with exchange:
             if exchange.touches_response:
-                send = _Response(exchange, send).send
+                body.response = _Response(exchange, send, self._interceptor.limits.signing_seconds)
+                send = body.response.send
                 extensions = scope.get("extensions") or {}
                 scope["extensions"] = {name: each for name, each in extensions.items() if name not in _FILE_EXTENSIONS}
             return await self._app(scope, body.receive, send)
 
-    async def _ask(self, scope: Message, caller: CIMultiDict[str], method: str, path: str, body: bytes | None) -> bytes:
-        """Calls the application again, with what outer middlewares learned about the caller."""
+    def _own_way_in(self, first: Message) -> AskWith:
+        """The operator's credential must pass the application's authentication, which is usually outside of us.
+
+        Starlette names the whole application in the scope. Nothing that is known of a caller is taken from there.
+        """
+        app = self._app if first.get("endpoint") is self else first.get("app", self._app)
+        state = first.get("state", {}) if first["type"] == "lifespan" else {}
+        scope = {"type": "http", "asgi": first.get("asgi", {}), "http_version": "1.1", "query_string": b""}
+        scope |= {"scheme": "https", "root_path": first.get("root_path", ""), _OWN_CALL: True}
+        return lambda *request: self._ask(app, scope | {"state": dict(state)}, *request)
+
+    async def _ask(
+        self, app: App, scope: Message, caller: CIMultiDict[str], method: str, path: str, body: bytes | None
+    ) -> bytes:
+        """`scope` holds what outer middlewares learned about the caller."""
         headers = asking_headers(caller)
         headers["Content-Length"] = str(len(body or b""))
         unread, reply = [{"type": "http.request", "body": body or b""}], bytearray()
@@ -85,7 +106,7 @@ class ReceiptsMiddleware:
                 raise Malformed("the task is too large")
 
         own = {"method": method, "path": unquote(path), "raw_path": path.encode(), "headers": _encode(headers)}
-        await self._app({**scope, **own, "extensions": {}}, receive, send)
+        await app({**scope, **own, "extensions": {}}, receive, send)
         return bytes(reply)
 
 
@@ -94,6 +115,7 @@ class _RequestBody:
         self._receive = receive
         self._replay: deque[Message] = deque()
         self._ended = False
+        self.response: _Response | None = None
 
     async def read(self) -> bytes:
         while not self._ended:
@@ -112,14 +134,27 @@ class _RequestBody:
         chunks.clear()
 
     async def receive(self) -> Message:
-        return self._replay.popleft() if self._replay else await self._receive()
+        message = self._replay.popleft() if self._replay else await self._receive()
+        if message["type"] == "http.disconnect" and self.response:
+            await self.response.may_be_left()
+        return message
 
 
 class _Response:
-    def __init__(self, exchange: Exchange, send: Send) -> None:
+    def __init__(self, exchange: Exchange, send: Send, patience: float) -> None:
         self._exchange = exchange
+        self._patience = patience
         self._send = send
         self._start: Message = {}
+
+    async def may_be_left(self) -> None:
+        """An application that hears of a disconnection drops its stream, perhaps before that has named the task.
+
+        The wait is short for one that merely asks whether its caller is still there, since it cancels the asking.
+        """
+        for _ in range(int(self._patience / _LEAVING_POLL_SECONDS)):
+            if self._exchange.outlasts_caller and self._exchange.call.streams:
+                await asyncio.sleep(_LEAVING_POLL_SECONDS)
 
     async def send(self, message: Message) -> None:
         if message["type"] == "http.response.start":

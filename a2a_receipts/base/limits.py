@@ -46,7 +46,8 @@ class Limits:
     # What is remembered
     remembered_tasks: int = 10_000
     remembered_bytes: int = 64 * MIB
-    unfinished_task_seconds: float = 7 * 24 * 3600.0
+    unfinished_task_seconds: float = 7 * 24 * 3600.0  # and so how long a task is followed
+    followed_bytes: int = 64 * MIB  # for tasks without a receipt; half as much again for claims in a ledger's outage
 
     # The ledger
     ledger_queue: int = 16_384  # operations that wait for the next commit

@@ -1,6 +1,7 @@
 """A map bounded in entries and bytes."""
 
 from collections import OrderedDict
+from collections.abc import Iterator
 from typing import Generic, TypeVar
 
 K = TypeVar("K")
@@ -23,15 +24,30 @@ class Lru(Generic[K, V]):
         self._items.move_to_end(key)
         return item[0]
 
-    def put(self, key: K, value: V, size: int = 0) -> None:
-        """A value larger than the whole map is not kept, and evicts nothing but its own predecessor."""
+    def peek(self, key: K) -> V | None:
+        """Does not count as a use."""
+        return self._items.get(key, (None, 0))[0]
+
+    def values(self) -> Iterator[V]:
+        """Least recently used first."""
+        return (value for value, _ in self._items.values())
+
+    def put(self, key: K, value: V, size: int = 0) -> list[V]:
+        """Gives what no longer fits. A value larger than the whole map is not kept, and pushes out no other key."""
         self.pop(key)
         if size > self._max_size:
-            return
-        self._items[key] = value, size
+            return [value]
+        self._items[key], evicted = (value, size), []
         self._size += size
         while len(self._items) > self._max_entries or self._size > self._max_size:
-            self._size -= self._items.popitem(last=False)[1][1]
+            oldest, its_size = self._items.popitem(last=False)[1]
+            self._size -= its_size
+            evicted.append(oldest)
+        return evicted
+
+    def take_all(self) -> list[V]:
+        items, self._items, self._size = self._items, OrderedDict(), 0
+        return [value for value, _ in list(items.values())]
 
     def has_room(self, size: int) -> bool:
         return len(self._items) < self._max_entries and self._size + size <= self._max_size

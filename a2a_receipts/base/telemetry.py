@@ -12,6 +12,7 @@ log = logging.getLogger("a2a_receipts")
 
 # Label values come from fixed sets in our own code, never from traffic. metrics.COUNTERS lists them.
 counters: Counter[tuple[str, tuple[tuple[str, str], ...]]] = Counter()
+gauges: dict[str, float] = {}
 _NO_SPAN = nullcontext()
 
 

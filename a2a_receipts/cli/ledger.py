@@ -1,4 +1,4 @@
-"""a2a-receipts ledger: its options. The work is in ledger_browse.py, ledger_evidence.py and ledger_audit.py."""
+"""a2a-receipts ledger: its options. The work is in the ledger_*.py files beside this one."""
 
 import argparse
 from collections.abc import Callable
@@ -7,7 +7,7 @@ from pathlib import Path
 from ..base.encoding import from_timestamp
 from ..format.results import INVALID, UNVERIFIABLE_KEY, VALID
 from ..ledger.reader import LedgerReader
-from . import ledger_audit, ledger_browse, ledger_evidence
+from . import ledger_audit, ledger_browse, ledger_evidence, ledger_unsigned
 from .progress import add_jobs_option
 from .trust_options import add_policy_options, add_resolver_options
 
@@ -33,6 +33,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     export = action("export", ledger_browse.export, "write out receipts; by default the issued ones", "the default")
     export.add_argument("--format", choices=("jsonl", "csv"), default="jsonl", help="default: jsonl, a receipt a line")
     _add_filters(export)
+
+    action("unsigned", ledger_unsigned.unsigned, "list the tasks that began and have no receipt, and why", lines)
 
     _add_signer(action("checkpoint", ledger_evidence.checkpoint, "sign the log's size and root", always))
 

@@ -1,14 +1,14 @@
 """What the core asks of the runtime.
 
 Each step of a call is a generator. It yields a need, and the runtime sends back the answer or throws in the failure.
-The ledger's operations are needs too: Note, Recall, Keep and Receive, in ledger/protocol.py.
+The ledger's operations are needs too: Recall, Keep and Receive, in ledger/protocol.py.
 """
 
 from collections.abc import Callable, Collection, Generator
 from typing import Any, NamedTuple, TypeVar
 
 from ..format.claims import Claim
-from ..ledger.protocol import Keep, Note, Recall, Receive
+from ..ledger.protocol import Keep, Recall, Receive, TaskKey
 from ..verify.verdict import Verdict
 
 T = TypeVar("T")
@@ -23,13 +23,30 @@ class Compute(NamedTuple):
 
 
 class InTime(NamedTuple):
-    """Steps that fail with TimeoutError once the reply has waited `Limits.signing_seconds` in all."""
+    """Steps that fail with TimeoutError after `Limits.signing_seconds`."""
 
     steps: "Steps[Any]"
 
 
+class Together(NamedTuple):
+    """Runs steps side by side, and gives their results. Their receipts go to the ledger in one commit."""
+
+    each: "list[Steps[Any]]"
+
+
+class Sleep(NamedTuple):
+    seconds: float
+
+
+class Begin(NamedTuple):
+    """Notes a task's first claims, and has the task followed until it ends."""
+
+    task: TaskKey
+    claims: list[Claim]
+
+
 class Fetch(NamedTuple):
-    """Gives the finished task from the agent, as an Event."""
+    """Gives the task from the agent, as an Event."""
 
     task_id: str
 
@@ -73,6 +90,6 @@ class Deliver(NamedTuple):
     always_raise: bool = False
 
 
-LedgerNeed = Note | Recall | Keep | Receive | Consume
-Need = Compute | InTime | Fetch | Verify | VerifyCard | Sign | Wait | Deliver | LedgerNeed
+LedgerNeed = Begin | Recall | Keep | Receive | Consume
+Need = Compute | InTime | Together | Sleep | Fetch | Verify | VerifyCard | Sign | Wait | Deliver | LedgerNeed
 Steps = Generator[Need, Any, T]

@@ -1,11 +1,12 @@
 """One call as its agent sees it: whether the request is admitted, and which events of the reply get a receipt."""
 
 import logging
+from contextlib import suppress
 
 from ..base import telemetry
-from ..base.errors import Malformed, cause_of
+from ..base.errors import LedgerUnavailable, Malformed, cause_of
 from ..base.limits import Limits
-from ..ledger.protocol import Note, TaskKey
+from ..ledger.protocol import Recall, Recalled, TaskKey
 from ..verify.verdict import Verdict
 from ..wire.asked import read_asked
 from ..wire.calls import LIST, OUTDATED, Call
@@ -16,10 +17,13 @@ from ..wire.requests import Unreadable
 from ..wire.splice import Change
 from .admission import Admission
 from .claims import TaskClaims, upstream_claim
-from .issuing import Answer, Issuer
-from .needs import Compute, InTime, Steps
+from .following import Unsigned, waiting_cause
+from .issuing import Answer, Issuer, Turn
+from .needs import Begin, Compute, InTime, Steps, Together
 from .tasks import PartialView, complete
 from .unanswered import Sent
+
+_LISTED_AT_ONCE = 256  # signing never waits, so a longer list would hold the event loop
 
 
 class Unsupported(Malformed):
@@ -62,6 +66,10 @@ class ServerCall:
         self._signs_progress = signs_progress and not call.streams
         self._sent: Sent | None = None
         self._gave_up = False
+        self._turn: Turn = "first" if call.begins else None
+        self._unsigned: Answer | None = None  # the end of the task, from when we see it until its receipt is stored
+        self._is_signed = False
+        self._cause = ""
 
     def admit(self, admission: Admission) -> Steps[Refuse | None]:
         call, asked = self.call, None
@@ -87,40 +95,71 @@ class ServerCall:
             self.claims.add([asked.claim(), *map(upstream_claim, filter(None, self.verdicts))])
             self._sent = Sent(call, asked.digest, self.claims)
             self._issuer.unanswered.add(self._sent)
-            call.params = call.message = {}  # a stream may last for days
+            call.params, call.message, call.receipts = {}, {}, []  # a task may last for days
+            if call.task_id and self._issuer.has_replicas:
+                yield from self._find_turn()
         return None
+
+    @property
+    def awaits_task(self) -> bool:
+        """Whether the agent has our message, and has not yet said which task that belongs to."""
+        return bool(self._sent and self._sent.names and not self._gave_up and not self._view.ended)
 
     def receive(self, events: list[Event], size: int) -> Steps[list[Change]]:
         """Never raises for bad content, which passes unsigned."""
         if self._view.ended and events and events[0].kind == ERROR:  # as from an agent that fails its task, then raises
             return []
-        changes: list[Change] = []
-        listed, whole = self.call.operation == LIST, self.call.shows_whole_tasks(events)
-        for event in events:
-            view = TaskView(self._limits.artifacts_per_task) if listed else self._view
-            receipt = reply = None
-            try:
-                if not self._gave_up and (whole or self._signs_progress):
-                    yield Compute(size, view.apply, (event,))
-                    receipt, reply = yield from self._receipts_for(event, view, whole)
-            except Malformed as error:
-                if listed:
-                    report_unsigned(view.task_id, error)
-                else:
-                    self.give_up(error)
-            if receipt or reply or event.is_occupied:
-                changes.append(Change(event, receipt, reply))
-        return changes
+        if self.call.operation != LIST:
+            return list(filter(None, [(yield from self._change(events[0], self._view, size, True))])) if events else []
+        changes: list[Change | None] = []
+        whole, most = self.call.shows_whole_tasks(events), self._limits.artifacts_per_task
+        each = [self._change(event, TaskView(most), size / len(events), whole) for event in events]
+        for start in range(0, len(each), _LISTED_AT_ONCE):
+            changes += yield Together(each[start : start + _LISTED_AT_ONCE])
+        return list(filter(None, changes))
 
     def give_up(self, error: Malformed) -> None:
         """Signs nothing more. GET /tasks/... may be any application's route, so that is quiet until a task shows."""
         if not self._gave_up and (self._view.state != "unknown" or not self.call.may_be_foreign):
-            report_unsigned(self._view.task_id, error)
+            self._report(self._view, error)
         self._gave_up = True
 
     def close(self) -> None:
         if self._sent and self._issuer:
             self._issuer.unanswered.remove(self._sent)
+
+    def left_unsigned(self) -> Unsigned | None:
+        """Once the call has closed: the task or message that answered it, unless that has its receipt."""
+        if self._is_signed or not (self._sent and self._issuer):
+            return None
+        owed = self._unsigned and self._issuer.owed(self._unsigned)
+        task = owed.task if owed else self.claims.task
+        # Of a reply that cannot be read, only a new task's id counts. An id that the caller named proves nothing.
+        if task is None and (self._unsigned or (self.call.begins and self._view.task_id)):
+            task = self._key(self._view)
+        return task and Unsigned(task, self.claims.gathered, self._turn, owed, self._cause or waiting_cause(self._view))
+
+    def _find_turn(self) -> Steps[None]:
+        with suppress(LedgerUnavailable):
+            recalled: Recalled = yield Recall(self._key(self._view), "")
+            self._turn = None if recalled.latest else "later"
+
+    def _change(self, event: Event, view: TaskView, size: float, whole: bool) -> Steps[Change | None]:
+        receipt = reply = None
+        try:
+            if not self._gave_up and (whole or self._signs_progress):
+                yield Compute(size, view.apply, (event,))
+                receipt, reply = yield from self._receipts_for(event, view, whole)
+        except Malformed as error:
+            if view is self._view:
+                self.give_up(error)
+            else:
+                self._report(view, error)
+        return Change(event, receipt, reply) if receipt or reply or event.is_occupied else None
+
+    def _report(self, view: TaskView, error: Exception) -> None:
+        report_unsigned(view.task_id, error)
+        self._cause = f"its end could not be signed: {cause_of(error)}"
 
     def _receipts_for(self, event: Event, view: TaskView, whole: bool) -> Steps[tuple[bytes | None, bytes | None]]:
         if view.unusual and self.call.may_be_foreign and not self.call.names_extension:
@@ -138,7 +177,7 @@ class ServerCall:
                     signed: tuple[bytes | None, bytes | None] = yield InTime(self._sign(event, view, is_outcome))
                     return signed
             except Exception as error:
-                report_unsigned(view.task_id, error)
+                self._report(view, error)
                 if is_outcome:  # so that the next read of the task can still name the request
                     yield from self._note_claims(view)
         return None, None
@@ -160,15 +199,20 @@ class ServerCall:
         assert self._issuer
         claims = [] if call.operation == LIST else self.claims.gathered
         is_new = call.sends and self.claims.task is None and not view.closed_by
-        answer = Answer(self._key(view), view, event, self.fetched, claims, call.sends, is_new)
+        answer = Answer(self._key(view), view, event, self.fetched, claims, call.sends, is_new, self._turn)
+        is_end = call.sends and view.ended
+        self._unsigned = answer if is_end else None
         if is_outcome:
-            return (yield from self._issuer.for_outcome(answer))
-        return None, (yield from self._issuer.for_reply(answer))
+            receipts: tuple[bytes | None, bytes | None] = yield from self._issuer.for_outcome(answer)
+        else:
+            receipts = None, (yield from self._issuer.for_reply(answer))
+        self._unsigned, self._is_signed = None, is_end
+        return receipts
 
     def _note_claims(self, view: TaskView) -> Steps[None]:
         if self._sent and self.claims.task is None:
             self.claims.task = self._key(view)
-            yield Note(self.claims.task, self.claims.gathered)
+            yield Begin(self.claims.task, self.claims.gathered)
             self.close()
 
     def _key(self, view: TaskView) -> TaskKey:

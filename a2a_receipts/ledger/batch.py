@@ -10,9 +10,10 @@ from ..format import jsontext
 from ..format.canonical import canonical
 from ..format.claims import UPSTREAM, Claim, merge
 from ..verify.verdict import Verdict
+from . import begun
 from .database import Database, marks
 from .merkle import Frontier, leaf_hash
-from .protocol import Citation, Keep, Note, Recall, Recalled, Receive, TaskKey
+from .protocol import Begun, Citation, Keep, Note, Recall, Recalled, Receive, TaskKey
 from .received import pin_cited, store_received
 from .schema import hashed, scope_of
 from .tree import read_frontier
@@ -38,6 +39,8 @@ class _Task:
         self.claims: list[Claim] = []
         self.has_row = False  # among the unfinished
         self.noted = False
+        self.begun: Begun | None = None
+        self.may_have_begun = False  # so that a task which ends in its first reply costs no further statement
 
 
 class Batch:
@@ -89,7 +92,10 @@ class Batch:
         if isinstance(operation, Keep):
             if operation.if_unknown and (task.receipts or task.claims):
                 return None
+            task.may_have_begun |= task.has_row or not operation.if_unknown
             return task.receipts.get(operation.outcome) or self._append(task, operation)
+        if operation.begun:
+            task.begun, task.may_have_begun = operation.begun, True
         if not task.receipts:
             task.claims, task.noted = merge(task.claims, operation.claims, self._limits.claims_per_type), True
             self._cite(operation.claims)
@@ -119,6 +125,8 @@ class Batch:
         if self._leaves:
             finished = [task.key for task in tasks if task.has_row and task.receipts]
             database.where_in("DELETE FROM a2a_unfinished WHERE task_key IN", finished)
+        begun.store(database, [task.begun for task in tasks if task.begun and not task.receipts])
+        begun.remove(database, [key for key, task in self._tasks.items() if task.may_have_begun and task.receipts])
         expires_at = self._now + int(self._limits.unfinished_task_seconds)
         if noted := [
             (task.key, expires_at, canonical(task.claims)) for task in tasks if task.noted and not task.receipts

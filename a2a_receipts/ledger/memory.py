@@ -10,7 +10,7 @@ from ..base.lru import Lru
 from ..format.canonical import canonical
 from ..format.claims import Claim, merge
 from ..verify.verdict import Verdict
-from .protocol import Head, Keep, Recalled, TaskKey
+from .protocol import Begun, Head, Keep, Recalled, TaskKey
 
 _OUTCOMES_PER_TASK = 8
 
@@ -30,7 +30,7 @@ class MemoryLedger:
         self._unfinished: Lru[TaskKey, _Unfinished] = Lru(limits.remembered_tasks, limits.remembered_bytes / 2)
         self._finished: Lru[TaskKey, dict[str, bytes]] = Lru(limits.remembered_tasks, limits.remembered_bytes / 2)
 
-    async def note(self, task: TaskKey, claims: list[Claim]) -> None:
+    async def note(self, task: TaskKey, claims: list[Claim], begun: Begun | None = None) -> None:
         if self._finished.get(task) is None:
             merged = merge(self._noted(task), map(dict, claims), self._limits.claims_per_type)
             expires = time.monotonic() + self._limits.unfinished_task_seconds

@@ -35,9 +35,22 @@ class Head(NamedTuple):
     root: bytes
 
 
+class Begun(NamedTuple):
+    """A task that has no receipt yet, and how to ask the agent for it."""
+
+    task: TaskKey
+    due: int  # when its follower's lease ends
+    asked_at: int  # when the agent answered its latest message
+    dialect: str
+    path: str
+    had_credential: bool
+    cause: str
+
+
 class Note(NamedTuple):
     task: TaskKey
     claims: list[Claim]
+    begun: Begun | None = None
 
 
 class Recall(NamedTuple):
@@ -47,7 +60,7 @@ class Recall(NamedTuple):
 
 class Keep(NamedTuple):
     task: TaskKey
-    outcome: str
+    outcome: str  # for a receipt that replaces another of the same outcome, the other's content_id
     receipt: bytes
     content_id: str
     claims: Sequence[Claim] = ()  # those that the receipt was made from, for the sake of the citations among them
@@ -62,8 +75,11 @@ class Receive(NamedTuple):
 class Ledger(Protocol):
     durable: bool  # if not, it keeps no log and no tokens, so `head` and `consume` raise LedgerUnavailable
 
-    async def note(self, task: TaskKey, claims: list[Claim]) -> None:
-        """Adds to an unfinished task's claims, by `claims.merge`. Once the task has a receipt, this does nothing."""
+    async def note(self, task: TaskKey, claims: list[Claim], begun: Begun | None = None) -> None:
+        """Adds to an unfinished task's claims, by `claims.merge`. Once the task has a receipt, this does nothing.
+
+        If it fails or is cancelled, the note waits in memory, and `recall` and `keep` know of it all the same.
+        """
 
     async def recall(self, task: TaskKey, outcome: str) -> Recalled: ...
 

@@ -10,7 +10,7 @@ from hashlib import sha256
 
 from ..base.errors import ConfigError
 from ..format.canonical import canonical, canonical_of_strings
-from ..format.claims import OUTCOME, RULES, claims_of
+from ..format.claims import OUTCOME, RULES, SUPERSEDES, claims_of
 from ..format.receipt import Receipt
 from .database import Database, Location, connect
 
@@ -55,6 +55,12 @@ def reply_key(receipt: Receipt) -> str:
     """What a reply receipt is kept under. It is empty for the receipt of an outcome."""
     is_reply = claims_of(receipt, RULES) and not claims_of(receipt, OUTCOME)
     return sha256(canonical(receipt["claims"])).hexdigest() if is_reply else ""
+
+
+def outcome_keys(receipt: Receipt) -> list[object]:
+    """What an outcome's receipt is kept under, once for each claim that says so."""
+    replaced = [each for each in claims_of(receipt, SUPERSEDES) if "cause" in each]
+    return [each.get("evidence_sha256") for each in (*replaced, *claims_of(receipt, OUTCOME)[bool(replaced) :])]
 
 
 def open_database(location: Location, *, create: bool = False) -> tuple[Database, str]:

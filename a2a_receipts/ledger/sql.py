@@ -8,12 +8,13 @@ from typing import TypeVar, cast
 from ..base import telemetry
 from ..base.errors import LedgerUnavailable
 from ..base.limits import Limits
-from ..format.claims import Claim
+from ..format.claims import Claim, merge
 from ..format.results import Reason
 from ..verify.verdict import Verdict
+from .backlog import Backlog
 from .batch import Run
 from .database import Database, Location, resolve_location
-from .protocol import Head, Keep, Note, Recall, Recalled, Receive, TaskKey
+from .protocol import Begun, Head, Keep, Note, Recall, Recalled, Receive, TaskKey
 from .schema import open_database
 from .tree import read_frontier
 from .writer import Writer
@@ -31,14 +32,29 @@ class SqlLedger:
         database, self.log_id = open_database(self._location, create=True)
         database.close()
         self._writer = Writer(self._reconnect, limits or Limits())
+        self._backlog = Backlog(self._writer.submit, limits or Limits())
 
-    async def note(self, task: TaskKey, claims: list[Claim]) -> None:
-        await self._writer.submit(Note(task, claims))
+    async def note(self, task: TaskKey, claims: list[Claim], begun: Begun | None = None) -> None:
+        try:
+            await self._writer.submit(note := self._backlog.joined(Note(task, claims, begun)))
+        except BaseException:
+            self._backlog.add(note)
+            raise
+
+    def note_later(self, note: Note) -> None:
+        self._backlog.add(note)
 
     async def recall(self, task: TaskKey, outcome: str) -> Recalled:
-        return cast(Recalled, await self._writer.submit(Recall(task, outcome)))
+        # Before and after, since a note may leave the backlog or join it while the ledger is read.
+        waiting = self._backlog.claims(task)
+        recalled: Recalled = await self._writer.submit(Recall(task, outcome))
+        if recalled.latest is None and (waiting := [*waiting, *self._backlog.claims(task)]):
+            return recalled._replace(claims=merge(recalled.claims, waiting, self._backlog.cap))
+        return recalled
 
     async def keep(self, entry: Keep) -> bytes | None:
+        if entry.if_unknown and self._backlog.claims(entry.task):
+            return None
         return cast("bytes | None", await self._writer.submit(entry))
 
     def receive(self, verdict: Verdict, *, named: bool) -> None:
@@ -75,6 +91,8 @@ class SqlLedger:
         return cast(T, await self._writer.submit(Run(work, writes)))
 
     def close(self) -> None:
+        for note in self._backlog.take_all():
+            self._writer.offer(note)
         self._writer.close()
 
     def _reconnect(self) -> Database:

@@ -33,6 +33,7 @@ class ProxyConfig:
     mode: Mode = "refuse"
     ledger: str = field(default="receipts.db", repr=False)  # a URL may hold a password
     single_use: bool = False
+    follow_headers: Path | None = None
     gate: Path | None = None
     paths: Sequence[str] | None = None
     upstream_ca_file: Path | None = None

@@ -34,6 +34,7 @@ from .upstream import Answer, Upstream
 _BAD_GATEWAY = ErrorKind(-32603, 502, "UNAVAILABLE", "INTERNAL_ERROR")
 _GATEWAY_TIMEOUT = ErrorKind(-32603, 504, "DEADLINE_EXCEEDED", "INTERNAL_ERROR")
 _SLICE_BYTES = 256 * 1024
+_MOST_LEFT_CALLS = 1024
 
 
 class Onward(NamedTuple):
@@ -63,11 +64,14 @@ class Relay:
         self._upstream_tls = upstream_tls
         self.trust_forwarded = trust_forwarded
         self._agent: Upstream
+        self._left_calls = 0  # whose callers have gone
 
     async def connected(self, _: web.Application) -> AsyncIterator[None]:
         self._agent = Upstream(self.upstream, self._upstream_tls, self._limits.connect_seconds)
         async with aclosing(self._agent):
+            self._server.follow_with(self._ask_as_operator)
             yield
+            self._server.stop_following()
 
     async def handle(self, request: web.Request) -> web.StreamResponse:
         # The request is judged as the agent will get it, not as it came.
@@ -105,6 +109,29 @@ class Relay:
         on_status: Callable[[int], Awaitable[None]] | None = None,
     ) -> web.StreamResponse:
         """`on_status` hears of the agent's answer first, and may raise Malformed to withhold it."""
+        if not (exchange and exchange.outlasts_caller):
+            return await self._forward(request, onward, exchange, on_status)
+        # aiohttp cancels the handler when its caller leaves. This call then goes on until the agent names the task.
+        forwarding = asyncio.create_task(self._forward(request, onward, exchange, on_status))
+        try:
+            return await asyncio.shield(forwarding)
+        except asyncio.CancelledError:
+            if not exchange.outlasts_caller or self._left_calls >= _MOST_LEFT_CALLS:
+                forwarding.cancel()
+            self._left_calls += 1
+            try:
+                await forwarding
+            finally:
+                self._left_calls -= 1
+            raise
+
+    async def _forward(
+        self,
+        request: web.Request,
+        onward: Onward,
+        exchange: Exchange | None,
+        on_status: Callable[[int], Awaitable[None]] | None,
+    ) -> web.StreamResponse:
         call, (target, sent, body) = exchange.call if exchange else None, onward
         streams = bool(call and call.streams)
         if exchange and not exchange.touches_response:
@@ -157,6 +184,10 @@ class Relay:
             raise web.HTTPRequestTimeout from None
         except (web.RequestPayloadError, aiohttp.http.HttpProcessingError):
             raise web.HTTPBadRequest(text="The request's body is not well-formed HTTP.") from None
+
+    def _ask_as_operator(self, own: CIMultiDict[str], method: str, path: str, body: bytes | None) -> Awaitable[bytes]:
+        sent = header_rules.for_agent(own, "unknown", self._public, trust_forwarded=False)
+        return self.ask(sent, "", method, path, body)
 
     async def ask(self, sent: CIMultiDict[str], query: str, method: str, path: str, body: bytes | None) -> bytes:
         answer = await self._agent.send(method, path + (query and f"?{query}"), asking_headers(sent), body)

@@ -72,6 +72,7 @@ class _Server:
             public_url=config.public_url,
             ledger=ledger,
             single_use=config.single_use,
+            follow_headers=config.follow_headers,
         )
         make_app = partial(
             proxy_app,

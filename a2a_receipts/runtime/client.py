@@ -81,7 +81,7 @@ class Client:
             case Deliver():
                 return await self._deliver(need, citing if need.cite else None)
             case Fetch():
-                return await fetch_finished(fetch, need.task_id, self.limits)
+                return await fetch_finished(fetch, self.limits, need.task_id)
             case VerifyCard():
                 return await verify_card(need.card, self._verifier, need.is_expected)
         raise NotImplementedError(type(need).__name__)

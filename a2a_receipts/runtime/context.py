@@ -10,7 +10,7 @@ from ..base.errors import ConfigError, cause_of
 from ..base.limits import Limits
 from ..core.claims import TaskClaims, upstream_claim
 from ..format.claims import Claim, own_claim
-from ..ledger.protocol import Ledger, TaskKey
+from ..ledger.protocol import Begun, Ledger, TaskKey
 from ..verify.verdict import Verdict
 
 current: ContextVar["TaskContext | None"] = ContextVar("a2a_receipts.task", default=None)
@@ -23,10 +23,10 @@ def current_task() -> "TaskContext":
     return context
 
 
-async def note(ledger: Ledger, limits: Limits, task: TaskKey, claims: list[Claim]) -> None:
+async def note(ledger: Ledger, limits: Limits, task: TaskKey, claims: list[Claim], begun: Begun | None = None) -> None:
     try:
         with Deadline(limits.settle_seconds):
-            await ledger.note(task, claims)
+            await ledger.note(task, claims, begun)
     except Exception as error:
         telemetry.count("ledger_failures", operation="note")
         telemetry.event(logging.ERROR, "claims_not_stored", task_id=task.task_id, cause=cause_of(error))

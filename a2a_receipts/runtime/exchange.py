@@ -64,6 +64,11 @@ class Exchange:
         if self._room:
             self._room.release()
 
+    @property
+    def outlasts_caller(self) -> bool:
+        """Whether the call must go on if its caller leaves now, or a task would run that the ledger never hears of."""
+        return False
+
     async def rewrite(self, status: int, headers: Headers, body: bytes) -> bytes:
         """Changes `headers` in place."""
         if self._read_head(status, headers) and await self._holds(len(body)) and await self._reads([body], len(body)):

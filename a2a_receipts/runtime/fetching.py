@@ -54,7 +54,7 @@ async def through_hook(get_task: Callable[..., Awaitable[Any]], arguments: tuple
     return read_saved(await get_task(task_id, *arguments))
 
 
-async def fetch_finished(fetch: FetchTask, task_id: str, limits: Limits) -> Event:
+async def fetch_finished(fetch: FetchTask, limits: Limits, task_id: str) -> Event:
     async with asyncio.timeout(limits.signing_seconds):
         for delay in _DELAYS:
             with suppress(NotFound):

@@ -10,13 +10,15 @@ from urllib.parse import unquote
 from ..base import telemetry
 from ..base.limits import Limits
 from ..core.admission import Admission
+from ..core.following import Unsigned, look
 from ..core.issuing import Issuer
-from ..core.needs import Consume, Fetch, Need, Sign, Steps, Verify, Wait
+from ..core.needs import Begin, Consume, Fetch, Need, Sign, Steps, Verify, Wait
 from ..core.server import ServerCall
 from ..did.web import as_web
 from ..format.receipt import PROGRESS_URI
 from ..ledger.checkpoint import CHECKPOINT_PATH
-from ..ledger.protocol import Keep, Ledger, Note, Recall, Receive
+from ..ledger.protocol import Keep, Ledger, Recall, Receive
+from ..ledger.sql import SqlLedger
 from ..signing.document_size import document_text
 from ..signing.identity import Identity, sign_receipt
 from ..verify.verifier import Verifier
@@ -26,6 +28,7 @@ from ..wire.paths import Roots, may_be_under, mounted
 from ..wire.refusals import BUSY, TOO_LARGE, Reply
 from ..wire.requests import Unreadable
 from ..wire.sniffing import ReceiptFinder
+from .asking_again import AskWith, FollowHeaders, OwnAsking, Way
 from .budget import Busy, Room, fetch_room, is_crowded
 from .cards import CardExchange, CardWriter
 from .checkpoints import Checkpoints
@@ -33,6 +36,7 @@ from .context import TaskContext, note
 from .driver import drive
 from .exchange import Exchange
 from .fetching import FetchTask, ask_for_task, fetch_finished, through_hook
+from .following import Follower
 from .incoming import Incoming, read_request
 from .task_exchange import TaskExchange
 
@@ -59,6 +63,7 @@ class Server:
         verifier: Verifier,
         ledger: Ledger,
         get_task: GetTask | None,
+        follow_headers: FollowHeaders | None,
         limits: Limits,
     ) -> None:
         self._identity = identity
@@ -71,16 +76,36 @@ class Server:
         self.issuer: Issuer | None = None
         self._cards: CardWriter | None = None
         self._own_routes: dict[str, Callable[[], Awaitable[Reply]]] = {}
+        self._follower: Follower | None = None
+        self._own_asking = OwnAsking(follow_headers, subject_card)
         if identity is None:
             return
-        named = verifier.names_its_issuers
-        self.issuer = Issuer(identity.did, limits, signs_cheaply=identity.signs_locally, names_issuers=named)
+        self.issuer = Issuer(
+            identity.did,
+            limits,
+            signs_cheaply=identity.signs_locally,
+            names_issuers=verifier.names_its_issuers,
+            has_replicas=ledger.durable,
+            is_revoked=identity.has_revoked,
+        )
+        if isinstance(ledger, SqlLedger):
+            self._follower = Follower(identity.did, ledger, self._look, self._own_asking, limits)
         self._cards = CardWriter(identity, limits, requires_receipts=admission.mode == "require")
         if web := as_web(identity.did):
             self._own_routes[unquote(web.document_path)] = partial(_document, identity)
         if ledger.durable:
             checkpoints = Checkpoints(identity, subject_card, ledger, limits)
             self._own_routes[CHECKPOINT_PATH] = partial(_checkpoint, checkpoints)
+
+    def follow_with(self, ask: AskWith) -> None:
+        """An adapter calls this as early as it can, so that the tasks which an earlier process left are taken over."""
+        self._own_asking.ask = ask
+        if self._follower:
+            self._follower.start()
+
+    def stop_following(self) -> None:
+        if self._follower:
+            self._follower.stop()
 
     def screen(self, roots: Roots) -> Callable[[str, bool], bool]:
         """A quick test of a decoded path and whether a body follows. Where it is false, `begin` would give None."""
@@ -139,26 +164,39 @@ class Server:
             return Exchange(call, context, [], self._limits)
         if call.operation in (CARD, EXTENDED_CARD):
             return CardExchange(call, context, asked_in, self._limits, self._cards, move)
-        if state.signs:
-            return TaskExchange(state, context, asked_in, self._limits, partial(self.run, fetch))
-        return Exchange(call, context, asked_in, self._limits)
+        if not state.signs:
+            return Exchange(call, context, asked_in, self._limits)
+        way = None
+        if self._follower and call.sends:
+            way = Way(request, call, fetch, holds_body=self._get_task is not None)
+        leave = partial(self._follower.leave, state, way) if self._follower and way else None
+        return TaskExchange(state, context, asked_in, self._limits, partial(self.run, fetch, way=way), leave)
 
-    async def run(self, fetch: FetchTask | None, steps: Steps[T]) -> T:
+    def run(self, fetch: FetchTask | None, steps: Steps[T], way: Way | None = None) -> Awaitable[T]:
+        """`fetch` is asked for a task that is known to have ended."""
+        return self._drive(fetch and partial(fetch_finished, fetch, self._limits), steps, way)
+
+    def _look(self, unsigned: Unsigned, fetch: FetchTask) -> Awaitable[str | None]:
+        assert self.issuer
+        return self._drive(fetch, look(self.issuer, unsigned, self._limits), None)
+
+    async def _drive(self, fetch: FetchTask | None, steps: Steps[T], way: Way | None) -> T:
         rooms: list[Room] = []
         try:
-            return await drive(steps, partial(self._meet, fetch, rooms), self._limits)
+            return await drive(steps, partial(self._meet, fetch, way, rooms), self._limits)
         finally:
             for room in rooms:
                 room.release()
 
-    async def _meet(self, fetch: FetchTask | None, rooms: list[Room], need: Need) -> Any:
+    async def _meet(self, fetch: FetchTask | None, way: Way | None, rooms: list[Room], need: Need) -> Any:
         match need:
             case Sign() if self._identity:
                 return await sign_receipt(self._identity, self._subject_card, need.task_id, need.claims)
             case Keep():
                 return await self._ledger.keep(need)
-            case Note():
-                return await note(self._ledger, self._limits, need.task, need.claims)
+            case Begin():
+                begun = self._follower.begin(need.task, way) if self._follower and way else None
+                return await note(self._ledger, self._limits, need.task, need.claims, begun)
             case Recall():
                 return await self._ledger.recall(need.task, need.outcome)
             case Verify():
@@ -171,7 +209,7 @@ class Server:
                 rooms.append(Room(self._limits, self._limits.body_bytes, for_fetches=True))
                 token = fetch_room.set(rooms[-1])
                 try:
-                    return await fetch_finished(fetch, need.task_id, self._limits)
+                    return await fetch(need.task_id)
                 finally:
                     fetch_room.reset(token)
             case Wait():

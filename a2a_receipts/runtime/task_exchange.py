@@ -37,15 +37,24 @@ class TaskExchange(Exchange):
         echo_headers: list[str],
         limits: Limits,
         run: Callable[[Steps[list[Change]]], Awaitable[list[Change]]],
+        leave: Callable[[], None] | None,
     ) -> None:
         super().__init__(state.call, context, echo_headers, limits)
         self._state = state
         self._run = run
+        self._leave = leave  # hands the task over to be followed
         self._inflater: Inflater | None = None  # set for an event stream
 
     def close(self) -> None:
         self._state.close()
         super().close()
+        if leave := self._leave:
+            self._leave = None
+            leave()
+
+    @property
+    def outlasts_caller(self) -> bool:
+        return self._leave is not None and self._state.awaits_task
 
     async def rewrite(self, status: int, headers: Headers, body: bytes) -> bytes:
         if not media.is_event_stream(headers.get("Content-Type", "")):
@@ -77,7 +86,11 @@ class TaskExchange(Exchange):
         self._turn = asyncio.Lock()
         for name in (*STALE_HEADERS, "Content-Length"):
             headers.popall(name, None)
-        await sink.head(headers)
+        try:
+            await sink.head(headers)
+        except ConnectionError:
+            if not self.outlasts_caller:  # the first event will name the task, and then fail to go out as well
+                raise
 
     async def write(self, chunk: bytes) -> None:
         if self._inflater is None:

@@ -106,13 +106,13 @@ class Call:
     def get_task_request(self, task_id: str) -> tuple[str, str, bytes | None]:
         """The method, encoded path and body that fetch a task from the same endpoint."""
         if not self.dialect.rpc:
-            return "GET", f"{self._raw_base()}/tasks/{quote(task_id, safe='')}", None
+            return "GET", f"{self.raw_base()}/tasks/{quote(task_id, safe='')}", None
         method = "tasks/get" if self.dialect.legacy else "GetTask"
         params = {"id": task_id} | ({"tenant": self.tenant} if self.tenant else {})
         body = {"jsonrpc": "2.0", "id": "a2a-receipts", "method": method, "params": params}
-        return "POST", self._raw_base(), json.dumps(body).encode()
+        return "POST", self.raw_base(), json.dumps(body).encode()
 
-    def _raw_base(self) -> str:
+    def raw_base(self) -> str:
         """An encoded slash, as in an ARN, must stay one."""
         starts = accumulate(re.findall("/[^/]*", self.raw_path))
         return next((each for each in starts if unquote(each) == self.base), quote(self.base))

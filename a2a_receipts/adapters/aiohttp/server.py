@@ -16,6 +16,7 @@ from ...runtime.incoming import Incoming
 from ...wire.paths import served_at
 from ...wire.refusals import Reply
 from ._internals import ExchangeWriter, cut_off, put_back, send_through
+from ._own_calls import ask, connection_facts, is_own_call, server_of
 
 
 def receipts_middleware(interceptor: Interceptor, *, paths: Iterable[str] | None = None) -> Middleware:
@@ -25,19 +26,29 @@ def receipts_middleware(interceptor: Interceptor, *, paths: Iterable[str] | None
     roots = served_at(paths)
     concerns = interceptor.server.screen(roots)
 
+    limit, is_following = interceptor.limits.body_bytes, False
+
     @lru_cache(256)
     def may_concern(path_safe: str) -> bool:
         return concerns(unquote(path_safe), True)
 
     @web.middleware
     def middleware(request: web.Request, handler: Handler) -> Awaitable[web.StreamResponse]:
+        nonlocal is_following
+        if not is_following and (accept := server_of(request)):  # a middleware does not hear of the server's start
+            is_following = True
+            interceptor.server.follow_with(partial(ask, accept, limit, {}, ""))
         # Other traffic costs one look-up, of the path that the router has decoded already, and no coroutine.
         if may_concern(request.rel_url.path_safe) and concerns(request.rel_url.path, request.body_exists):
             return intercept(request, handler)
         return handler(request)
 
     async def intercept(request: web.Request, handler: Handler) -> web.StreamResponse:
+        if is_own_call(request):
+            return await handler(request)
         incoming = _describe(request)
+        if accept := server_of(request):
+            incoming.ask = partial(ask, accept, limit, connection_facts(request), incoming.query, request.headers)
         try:
             return await admit(request, handler, incoming)
         finally:

@@ -1,0 +1,94 @@
+"""The two ways to ask the agent for a task after its call has closed: as its caller, and as the operator."""
+
+import os
+import re
+from collections.abc import Awaitable, Callable, Mapping
+from functools import partial
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+from multidict import CIMultiDict
+
+from ..base.errors import ConfigError, ReceiptsError
+from ..ledger.protocol import Begun
+from ..wire.calls import GET, Call
+from ..wire.dialects import DIALECTS
+from ..wire.events import Event
+from .fetching import FetchTask, ask_for_task
+from .incoming import Incoming
+
+# Like fetching.Ask, but with the headers first, since there is no caller to take them from.
+AskWith = Callable[[CIMultiDict[str], str, str, bytes | None], Awaitable[bytes]]
+FollowHeaders = Mapping[str, str] | str | os.PathLike[str]
+
+_LIKE_A_CREDENTIAL = re.compile("auth|cookie|key|token|secret|session|assertion", re.IGNORECASE)
+_HEADER_LINE = re.compile(r"([\w!#$%&'*+.^`|~-]+):[ \t]*([ -~]+)", re.ASCII)
+
+
+class Way:
+    """How the sender of a message reached the agent. With `holds_body`, `fetch` keeps the whole request in memory."""
+
+    __slots__ = ("_body_size", "_headers", "_query", "call", "fetch")
+
+    def __init__(self, request: Incoming, call: Call, fetch: FetchTask | None, *, holds_body: bool) -> None:
+        self.call, self.fetch = call, fetch
+        self._headers, self._query, self._body_size = request.headers, request.query, call.size if holds_body else 0
+
+    @property
+    def had_credential(self) -> bool:
+        return bool(_LIKE_A_CREDENTIAL.search(" ".join([*self._headers, self._query])))
+
+    @property
+    def size(self) -> int:
+        texts = (*self._headers, *self._headers.values(), self._query, self.call.raw_path, str(self.call.rpc_id))
+        return 2 * sum(map(len, texts)) + 64 * len(texts) + self._body_size
+
+
+class OwnAsking:
+    """`headers` are the operator's credential, or the path of a file that holds them and may change at any time."""
+
+    def __init__(self, headers: FollowHeaders | None, subject_card: str) -> None:
+        self._headers = Path(headers).absolute() if isinstance(headers, str | os.PathLike) else headers or {}
+        self._host = urlsplit(subject_card).netloc
+        self.has_credential = bool(self._read_headers())
+        self.ask: AskWith | None = None  # from the adapter
+
+    @property
+    def can_ask(self) -> bool:
+        return self.ask is not None
+
+    async def fetch(self, record: Begun) -> Event:
+        if record.task.reply or self.ask is None or record.dialect not in DIALECTS:
+            raise ReceiptsError("the answer was a message, which no agent keeps")
+        # A stranger might be shown less of the task than its owner, and that would be signed as the outcome.
+        if record.had_credential and not self.has_credential:
+            raise ReceiptsError("its caller's credential is no longer in memory; give one of your own (follow_headers)")
+        dialect = DIALECTS[record.dialect]
+        call = Call(dialect, GET, unquote(record.path), record.task.tenant, raw_path=record.path)
+        headers = CIMultiDict({"Host": self._host, "A2A-Version": "0.3" if dialect.legacy else "1.0"})
+        headers.update(self._read_headers())
+        return await ask_for_task(partial(self.ask, headers), call, record.task.task_id)
+
+    def _read_headers(self) -> list[tuple[str, str]]:
+        """No error quotes a line, since it holds a secret."""
+        if not isinstance(self._headers, Path):
+            return _parsed([f"{name}: {value}" for name, value in self._headers.items()], "follow_headers")
+        try:
+            lines = self._headers.read_text("utf-8-sig").splitlines()
+        except OSError as error:
+            raise ConfigError(f"the file of follow_headers cannot be read: {error.strerror}") from None
+        except ValueError:
+            raise ConfigError(f"{self._headers} is not UTF-8 text") from None
+        if not (headers := _parsed(lines, str(self._headers))):
+            raise ConfigError(f"{self._headers} is empty; it needs a line such as Authorization: Bearer TOKEN")
+        return headers
+
+
+def _parsed(lines: list[str], origin: str) -> list[tuple[str, str]]:
+    headers = []
+    for number, line in enumerate(map(str.strip, lines), 1):
+        if found := _HEADER_LINE.fullmatch(line):
+            headers.append((found[1], found[2]))
+        elif line:
+            raise ConfigError(f"line {number} of {origin} is not a header, such as Authorization: Bearer TOKEN")
+    return headers
