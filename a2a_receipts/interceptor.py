@@ -51,6 +51,7 @@ class Interceptor:
         ledger: Ledger | Location | None = None,
         single_use: bool = False,
         follow_headers: FollowHeaders | None = None,
+        withhold_unsigned: bool = False,
         limits: Limits | None = None,
     ) -> None:
         if not (identity is None or isinstance(identity, Identity)):
@@ -60,7 +61,12 @@ class Interceptor:
         self.identity = identity
         self.verifier = verifier or Verifier(policy=policy, limits=limits)
         self.limits = limits or self.verifier.limits
-        admission = Admission(mode, self.limits, single_use=single_use, names_issuers=self.verifier.names_its_issuers)
+        if withhold_unsigned and identity is None:
+            raise ConfigError("an interceptor without an identity signs nothing, so it would withhold everything")
+        named = self.verifier.names_its_issuers
+        admission = Admission(
+            mode, self.limits, single_use=single_use, names_issuers=named, withholds=withhold_unsigned
+        )
         subject_card = identity.card_url(public_url) if identity else ""
         if isinstance(ledger, str | os.PathLike):
             ledger = SqlLedger(ledger, self.limits)

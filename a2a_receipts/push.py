@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any
 
-from .base.errors import ConfigError
+from .base.errors import ConfigError, ReceiptsError
 from .core.server import ServerCall, report_unsigned
 from .format import jsontext
 from .interceptor import Interceptor
@@ -44,26 +44,36 @@ class PushSigner:
         self._tenant = tenant
 
     async def sign(self, body: bytes) -> bytes:
-        """The notification to send. It has a receipt if it ends a task and all went well; this never raises."""
+        """The notification to send. It has a receipt if it ends a task and all went well.
+
+        This raises only if the interceptor withholds what is unsigned, and then ReceiptsError.
+        """
+        sent, failed = await self._signed(body)
+        if failed and self._server.withholds:
+            raise ReceiptsError("the notification is withheld, because it could not be signed and stored")
+        return sent
+
+    async def _signed(self, body: bytes) -> tuple[bytes, bool]:
         try:
             event = await by_size(len(body), self._limits, _read, body)
-            changes, fetched = await self._receipts(event, len(body))
-            if changes and changes[0].receipt and self._whole_task and fetched:
+            changes, state = await self._receipts(event, len(body))
+            if changes and changes[0].receipt and self._whole_task and (fetched := state.fetched):
                 whole = fetched.body if fetched.dialect is RPC_03 else {"task": fetched.body}
                 sent, event = await asyncio.to_thread(_rewritten, whole)
-                changes, _ = await self._receipts(event, len(sent))
+                changes, state = await self._receipts(event, len(sent))
             else:
                 sent = body
-            return await by_size(len(sent), self._limits, set_receipts, sent, changes) if changes else sent
+            sent = await by_size(len(sent), self._limits, set_receipts, sent, changes) if changes else sent
+            return sent, state.failed_task is not None
         except Exception as error:
             report_unsigned("", error)
-            return body
+            return body, True
 
-    async def _receipts(self, event: Event, size: int) -> tuple[list[Change], Event | None]:
+    async def _receipts(self, event: Event, size: int) -> tuple[list[Change], ServerCall]:
         """A push is one event of a subscription. A pause in it could not be tied to the events before it."""
         call, can_fetch = Call(event.dialect, SUBSCRIBE, "", self._tenant), self._fetch is not None
         state = ServerCall(call, self._server.issuer, self._limits, can_fetch=can_fetch, signs_pauses=False)
-        return await self._server.run(self._fetch, state.receive([event], size)), state.fetched
+        return await self._server.run(self._fetch, state.receive([event], size)), state
 
 
 def _read(body: bytes) -> Event:

@@ -169,7 +169,8 @@ class _Response:
                 await self._send({"type": "http.response.body", "body": b""})
 
     async def head(self, headers: CIMultiDict[str]) -> None:
-        await self._send({**self._start, "headers": _encode(headers)})
+        status = self._exchange.new_status or self._start["status"]
+        await self._send({**self._start, "status": status, "headers": _encode(headers)})
 
     async def body(self, data: bytes) -> None:
         await self._send({"type": "http.response.body", "body": data, "more_body": True})

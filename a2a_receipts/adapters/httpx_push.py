@@ -2,6 +2,7 @@
 
 import httpx
 
+from ..base.errors import ReceiptsError
 from ..push import PushSigner
 
 __all__ = ["SigningTransport"]
@@ -14,7 +15,10 @@ class SigningTransport(httpx.AsyncBaseTransport):
 
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
         if request.method == "POST":
-            body = await self._signer.sign(await request.aread())
+            try:
+                body = await self._signer.sign(await request.aread())
+            except ReceiptsError as error:
+                raise httpx.TransportError(str(error), request=request) from None
             headers = request.headers.copy()
             headers.pop("Transfer-Encoding", None)
             headers["Content-Length"] = str(len(body))

@@ -26,6 +26,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--ledger", metavar="PATH_OR_URL", help="an SQLite file or a postgresql:// URL (default: receipts.db)")
     add("--single-use", action="store_true", default=None, help="let each incoming receipt pass only once")
     add("--follow-headers", type=Path, metavar="FILE", help="your own credential for fetching tasks, as header lines")
+    add("--withhold-unsigned", action="store_true", default=None, help="answer with an error if signing fails")
     add("--gate", type=Path, metavar="TOML", help="let through only actions that a person has approved with a Seal")
     add("--metrics-listen", metavar="HOST:PORT", help="serve Prometheus metrics here")
     add("--tls-cert", dest="cert_file", type=Path, metavar="PEM", help="serve HTTPS with this certificate chain")

@@ -25,9 +25,14 @@ Mode = Literal["observe", "refuse", "require"]
 
 
 class Admission:
-    """`names_issuers` says that a list of trusted issuers judges each receipt."""
+    """`names_issuers` says that a list of trusted issuers judges each receipt.
 
-    def __init__(self, mode: Mode, limits: Limits, *, single_use: bool, names_issuers: bool) -> None:
+    With `withholds`, no outcome may go out unsigned, so no request passes whose outcome could not be signed.
+    """
+
+    def __init__(
+        self, mode: Mode, limits: Limits, *, single_use: bool, names_issuers: bool, withholds: bool = False
+    ) -> None:
         if mode not in get_args(Mode):
             raise ConfigError(f"the mode must be one of {', '.join(get_args(Mode))}")
         if mode == "require" and not names_issuers:
@@ -37,6 +42,7 @@ class Admission:
         if single_use and mode == "observe":
             raise ConfigError("single use refuses requests, which the mode observe never does")
         self.mode = mode
+        self.withholds = withholds
         self._limits = limits
         self._single_use = single_use
         self._names_issuers = names_issuers
@@ -58,10 +64,12 @@ class Admission:
         if self.mode == "require" and not verdicts and (call.sends or call.operation in (PUSH, UNKNOWN, OUTDATED)):
             message = "This agent requires a receipt from an issuer that it trusts, at metadata['signed-receipts/v1']."
             return Refuse(refusals.REQUIRED, message, {"reason": Reason.NO_RECEIPT})
+        if self.withholds and call.operation == OUTDATED:
+            return self.unreadable(Unreadable("it is in A2A 0.1; use 0.3 or 1.0", call, suspect=False))
         return None
 
     def unreadable(self, problem: Unreadable) -> Refuse | None:
-        refused = self.mode == "require" or (self.mode == "refuse" and problem.suspect)
+        refused = self.withholds or self.mode == "require" or (self.mode == "refuse" and problem.suspect)
         telemetry.count("unreadable_requests", action="refused" if refused else "passed")
         message = f"The request cannot be checked for receipts: {problem}."
         return Refuse(problem.kind, message, {}) if refused else None

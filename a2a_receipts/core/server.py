@@ -58,6 +58,7 @@ class ServerCall:
         self.verdicts: tuple[Verdict, ...] = ()  # on the receipts that came with the request
         self.claims = TaskClaims(limits.claims_per_type)
         self.fetched: Event | None = None  # the whole task, if the events showed only part of it
+        self.failed_task: str | None = None  # the id, or "", once something that was due a receipt has got none
         self._issuer = issuer
         self._limits = limits
         self._can_fetch = can_fetch
@@ -159,6 +160,7 @@ class ServerCall:
 
     def _report(self, view: TaskView, error: Exception) -> None:
         report_unsigned(view.task_id, error)
+        self.failed_task = view.task_id
         self._cause = f"its end could not be signed: {cause_of(error)}"
 
     def _receipts_for(self, event: Event, view: TaskView, whole: bool) -> Steps[tuple[bytes | None, bytes | None]]:

@@ -34,6 +34,7 @@ class ProxyConfig:
     ledger: str = field(default="receipts.db", repr=False)  # a URL may hold a password
     single_use: bool = False
     follow_headers: Path | None = None
+    withhold_unsigned: bool = False
     gate: Path | None = None
     paths: Sequence[str] | None = None
     upstream_ca_file: Path | None = None

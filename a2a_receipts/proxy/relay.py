@@ -143,7 +143,7 @@ class Relay:
             )
             for name in ("If-None-Match", "If-Modified-Since", "Range"):
                 sent.popall(name, None)
-        sink = CallerSink(request, self._limits.reply_seconds)
+        sink = CallerSink(request, self._limits.reply_seconds, exchange)
         try:
             with Deadline(self._limits.stream_seconds if streams else self._limits.reply_seconds) as quiet:
                 data = body if isinstance(body, bytes | None) else _moving(body, quiet, self._limits.reply_seconds)

@@ -73,6 +73,7 @@ class _Server:
             ledger=ledger,
             single_use=config.single_use,
             follow_headers=config.follow_headers,
+            withhold_unsigned=config.withhold_unsigned,
         )
         make_app = partial(
             proxy_app,

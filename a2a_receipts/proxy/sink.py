@@ -6,6 +6,7 @@ from aiohttp import HttpVersion11, web
 from multidict import CIMultiDict
 
 from ..base.deadlines import Deadline
+from ..runtime.exchange import Exchange
 from . import headers as header_rules
 from .stalls import cut
 
@@ -13,7 +14,7 @@ _SLICE_BYTES = 512 * 1024
 
 
 class CallerSink:
-    def __init__(self, request: web.Request, patience: float) -> None:
+    def __init__(self, request: web.Request, patience: float, exchange: Exchange | None) -> None:
         self.response: web.StreamResponse
         self.status = 200
         self.reason: str | None = None
@@ -21,6 +22,7 @@ class CallerSink:
         self.patience = patience
         self.recompress = False  # the agent compressed its reply, so we do too if reading it undid that
         self._request = request
+        self._exchange = exchange
         self._unchanged = False
 
     def whole(self, headers: CIMultiDict[str], body: bytes) -> web.StreamResponse:
@@ -53,6 +55,8 @@ class CallerSink:
 
     def _dress(self, headers: CIMultiDict[str]) -> None:
         self.response.headers.extend(headers)
+        if self._exchange and self._exchange.new_status:
+            self.response.set_status(self._exchange.new_status)
         request = self._request
         if request.method == "GET" and self.response.status == 200 and "If-None-Match" in request.headers:
             self._unchanged = header_rules.matches_etag(request.headers["If-None-Match"], headers.get("ETag"))

@@ -42,6 +42,7 @@ class Exchange:
         self.call = call
         self.context = context
         self.is_open = True
+        self.new_status: int | None = None  # for the adapter to send in place of the agent's
         self.touches_response = self.edits or bool(echo_headers)
         self._limits = limits
         self._echo_headers = echo_headers

@@ -25,7 +25,7 @@ from ..verify.verifier import Verifier
 from ..wire.calls import CARD, EXTENDED_CARD, PUSH, UNKNOWN, Call, headers_naming_extension, may_be_route
 from ..wire.cards import RewriteInterfaces
 from ..wire.paths import Roots, may_be_under, mounted
-from ..wire.refusals import BUSY, TOO_LARGE, Reply
+from ..wire.refusals import BUSY, TOO_LARGE, UNREADABLE, Reply, error_reply
 from ..wire.requests import Unreadable
 from ..wire.sniffing import ReceiptFinder
 from .asking_again import AskWith, FollowHeaders, OwnAsking, Way
@@ -39,6 +39,7 @@ from .fetching import FetchTask, ask_for_task, fetch_finished, through_hook
 from .following import Follower
 from .incoming import Incoming, read_request
 from .task_exchange import TaskExchange
+from .withholding import WithholdingExchange
 
 T = TypeVar("T")
 
@@ -69,6 +70,7 @@ class Server:
         self._identity = identity
         self._subject_card = subject_card
         self._admission = admission
+        self.withholds = admission.withholds
         self._verifier = verifier
         self._ledger = ledger
         self._get_task = get_task
@@ -149,6 +151,8 @@ class Server:
             return None
         if roots and ".." in request.path and _DOT_DOT.search(request.path):
             call.yields_tasks = False  # some servers would route it out of the agent's paths, so it is not for signing
+            if self.withholds:
+                return error_reply(call, UNREADABLE, "The request's path must not hold '..'.")
         if call.yields_tasks and is_crowded(self._limits):
             raise Busy
         fetch = self._fetcher(request, call)
@@ -170,7 +174,8 @@ class Server:
         if self._follower and call.sends:
             way = Way(request, call, fetch, holds_body=self._get_task is not None)
         leave = partial(self._follower.leave, state, way) if self._follower and way else None
-        return TaskExchange(state, context, asked_in, self._limits, partial(self.run, fetch, way=way), leave)
+        exchange = WithholdingExchange if self.withholds else TaskExchange
+        return exchange(state, context, asked_in, self._limits, partial(self.run, fetch, way=way), leave)
 
     def run(self, fetch: FetchTask | None, steps: Steps[T], way: Way | None = None) -> Awaitable[T]:
         """`fetch` is asked for a task that is known to have ended."""

@@ -4,15 +4,14 @@ import asyncio
 import json
 import os
 import resource
-import signal
 import subprocess
 import sys
-from contextlib import AsyncExitStack, closing, contextmanager
 from pathlib import Path
 
 import aiohttp
 import pytest
 from support import cli_async, doc_example, program
+from support.outages import frozen, locked, stopped, taken_away
 from support.processes import proxy_process
 from support.scripted_agent import SLOT, ScriptedAgent
 from support.shells import (
@@ -28,12 +27,11 @@ from support.shells import (
 )
 from support.stores import rows
 
-from a2a_receipts import Identity, Interceptor, Limits, Policy, Verifier
+from a2a_receipts import Interceptor, Limits, Policy, Verifier
 from a2a_receipts.adapters.aiohttp import receipts_client_middleware
 from a2a_receipts.base.errors import ConfigError
 from a2a_receipts.format.canonical import canonical
 from a2a_receipts.ledger.checkpoint import CHECKPOINT_PATH, read_checkpoint
-from a2a_receipts.ledger.database import connect
 from a2a_receipts.ledger.schema import TABLES
 
 SECRET = "attorney-client"
@@ -41,37 +39,6 @@ TRUSTING = Policy(trusted_issuers=["did:web:peer.example"])
 
 on_sqlite = pytest.mark.parametrize("ledger_location", ["sqlite"], indirect=True)
 on_postgres = pytest.mark.parametrize("ledger_location", ["postgres"], indirect=True)
-
-
-@pytest.fixture
-def agent():
-    return ScriptedAgent()
-
-
-@pytest.fixture
-def peer(tmp_path):
-    return Identity.create(tmp_path / "peer", "did:web:peer.example")
-
-
-@pytest.fixture
-async def session():
-    async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=20)) as opened:
-        yield opened
-
-
-@pytest.fixture
-async def replica(agent, identity, peer, session, ledger_location):
-    async with AsyncExitStack() as stack:
-
-        async def replica(shell="proxy", *, policy=None, ledger=ledger_location, **options):
-            verifier = Verifier(did_documents={peer.did: peer.document}, policy=policy)
-            interceptor = Interceptor(identity, verifier=verifier, ledger=ledger, **options)
-            stack.callback(interceptor.close)
-            caller = Caller(session, await stack.enter_async_context(serve_behind(shell, interceptor, agent)))
-            caller.interceptor = interceptor
-            return caller
-
-        yield replica
 
 
 def carrying(receipt, beside=None, **fields):
@@ -200,43 +167,6 @@ async def test_the_checkpoint_is_signed_anew_only_when_the_head_or_the_key_chang
     assert read_checkpoint(grown).size == 1 and read_checkpoint(rotated) == read_checkpoint(grown)
     assert rotated["signature"]["kid"] != grown["signature"]["kid"]
     assert (await fetch(await replica(shell, ledger=None), CHECKPOINT_PATH))[0] == 400  # the agent's own answer
-
-
-@contextmanager
-def locked(location, _):
-    with closing(connect(location)) as other, other.writing():
-        yield
-
-
-@contextmanager
-def taken_away(location, _):
-    os.rename(location, f"{location}.away")
-    yield
-    assert not Path(location).exists()
-    os.rename(f"{location}.away", location)
-
-
-@contextmanager
-def stopped(_, request):
-    postgres = request.getfixturevalue("postgres")
-    postgres.stop()
-    try:
-        yield
-    finally:
-        postgres.start()
-
-
-@contextmanager
-def frozen(location, _):
-    with closing(connect(location)) as database:
-        ours = "SELECT pid FROM pg_stat_activity WHERE datname = current_database() AND pid <> pg_backend_pid()"
-        backends = database.execute(f"{ours} AND query = 'COMMIT'")
-    ((backend,),) = backends
-    os.kill(backend, signal.SIGSTOP)
-    try:
-        yield
-    finally:
-        os.kill(backend, signal.SIGCONT)
 
 
 @pytest.mark.parametrize(

@@ -135,7 +135,7 @@ class ScriptedAgent:
             self._running.append(asyncio.create_task(self.script(turn)))
         if operation != "send":
             return Answer(_events(queue, dialect), "text/event-stream")
-        while await queue.get() is not None:
+        while not params.get("configuration", {}).get("returnImmediately") and await queue.get() is not None:
             pass
         return Answer(encode("task", turn.task, dialect))
 

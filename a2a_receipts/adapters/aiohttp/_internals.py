@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 from functools import partial
+from http import HTTPStatus
 from typing import Any
 
 from aiohttp import StreamReader, web
@@ -115,7 +116,10 @@ class ExchangeWriter:
             else:  # only the connection's end can mark the body's
                 headers.popall("Connection", None)
                 self._request.protocol.close()
-        await writer.write_headers(self._state["status_line"], headers)
+        status_line = self._state["status_line"]
+        if status := self._exchange.new_status:
+            status_line = f"{status_line.partition(' ')[0]} {status} {HTTPStatus(status).phrase}"
+        await writer.write_headers(status_line, headers)
         writer.send_headers()
 
     async def body(self, data: bytes) -> None:

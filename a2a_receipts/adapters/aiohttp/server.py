@@ -133,6 +133,8 @@ async def _respond(request: web.Request, handler: Handler, exchange: Exchange) -
     # A body that is at hand is changed here, so that outer middlewares and compression see the final one.
     if isinstance(response, web.Response) and isinstance(response.body, bytes | bytearray):
         response.body = await exchange.rewrite(response.status, response.headers, bytes(response.body))
+        if exchange.new_status:
+            response.set_status(exchange.new_status)
     else:
         send_through(exchange, response)
     return response
