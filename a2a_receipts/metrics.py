@@ -21,6 +21,7 @@ COUNTERS: dict[str, list[dict[str, str]]] = {
     "receipts_repeated": [{}],
     "reply_receipts": [{}],
     "unsigned_outcomes": _each("cause", "unsupported unreadable partial_view timeout failure"),
+    "outcomes_withheld": [{}],
     "verdicts": [
         {"where": where, "result": result, "reason": str(reason), "refusal": str(refusal)}
         for where in ("request", "push", "reply")
@@ -31,7 +32,7 @@ COUNTERS: dict[str, list[dict[str, str]]] = {
     "busy_refusals": [{}],
     "did_cache": _each("outcome", "hit miss refetch refetch_limited remembered_failure stale"),
     "did_fetches": _each("outcome", "fetched failed busy"),
-    "ledger_failures": _each("operation", "commit note receive"),
+    "ledger_failures": _each("operation", "commit note receive drop"),
     "upstream_failures": _each("cause", "connection timeout unreadable"),
     "workers_ended": [{}],
     "gate_decisions": _each(

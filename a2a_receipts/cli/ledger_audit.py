@@ -52,6 +52,9 @@ def _in_words(summary: dict[str, Any], code: int) -> Iterator[str]:
     yield _HEADINGS[code]
     yield printable(f"Log {summary['log_id']} of {', '.join(summary['issuers']) or 'no issuer'}", 1000)
     yield f"Entries: {summary['size']}" + (f" ({counted('results')})" if summary["results"] else "")
+    if summary["unsigned_tasks"]:
+        counts = f"{summary['unsigned_tasks']} ({summary['given_up_tasks']} given up)"
+        yield f"Tasks that began and have no receipt: {counts}. `a2a-receipts ledger unsigned` says why."
     if summary["held_size"]:
         yield f"The first {summary['held_size']} are as they were in a checkpoint that you held."
     inside, outside = summary["revoked_in_held_checkpoint"], summary["revoked_outside_held_checkpoint"]

@@ -13,6 +13,7 @@ from .issuing import Answer, Issuer, Owed, Turn, lacks_request
 from .needs import Compute, Fetch, InTime, Sleep, Steps
 
 RUNNING = "the task was still running"
+_PAUSED = "the task was waiting for its caller"
 
 
 class Unsigned(NamedTuple):
@@ -26,12 +27,12 @@ class Unsigned(NamedTuple):
 
 
 def waiting_cause(view: TaskView) -> str:
-    return f"the task was waiting for its caller ({view.state})" if view.is_pause else RUNNING
+    return f"{_PAUSED} ({view.state})" if view.is_pause else RUNNING
 
 
 def look(issuer: Issuer, unsigned: Unsigned, limits: Limits) -> Steps[str | None]:
     """Gives why the task still has no receipt, or None once it has one."""
-    task, claims, turn, owed, _ = unsigned
+    task, claims, turn, owed, cause = unsigned
     recalled: Recalled = yield Recall(task, "")
     if recalled.latest is not None and not lacks_request(jsontext.loads(recalled.latest), claims, turn):
         return None
@@ -42,7 +43,8 @@ def look(issuer: Issuer, unsigned: Unsigned, limits: Limits) -> Steps[str | None
     yield Compute(math.inf, view.apply, (event,))
     if view.outcome is None:
         return waiting_cause(view)
-    # The reply to a later message may be on its way through another replica, which knows more than we do.
-    yield Sleep(limits.settle_seconds / 4)
+    # After a pause, the reply to the next message may be on its way through another replica, which knows more.
+    if cause.startswith(_PAUSED):
+        yield Sleep(limits.settle_seconds / 4)
     yield InTime(issuer.standing(Answer(task, view, event, None, claims, turn=turn)))
     return None

@@ -8,12 +8,14 @@ from ..base.limits import Limits
 from ..format import jsontext
 from ..format.claims import (
     ABOUT_THE_REPLY,
+    OUTCOME,
     REQUEST,
     STATEMENTS,
     SUPERSEDES,
     SUPPLEMENTS,
     Claim,
     claim,
+    claims_of,
     merge,
     request_digests,
 )
@@ -163,7 +165,9 @@ class Issuer:
         if lacks_request(standing, answer.claims, answer.turn):
             known = merge(_carried_over(standing), answer.claims, self._cap)
             return view_claims(answer.view, [*known, _supersedes(standing, cause="request")])
-        return self._if_revoked(standing)
+        # A row's columns do not vouch for the receipt in it, and a revoked key may be a thief's.
+        outcomes = [each.get("evidence_sha256") for each in claims_of(standing, OUTCOME)]
+        return self._if_revoked(standing) if answer.view.outcome and outcomes == [answer.view.outcome.digest] else None
 
     def _if_revoked(self, standing: Receipt) -> list[Claim] | None:
         if not self._is_revoked(standing["signature"]["kid"]):
@@ -188,7 +192,7 @@ class Issuer:
             kept = recalled.receipt
         kept = kept or (yield from _issue(task, task.reply, claims))
         assert kept
-        if answer.view.closed_by != MESSAGE and (anew := self._if_revoked(jsontext.loads(kept))):
+        if answer.view.closed_by != MESSAGE and (anew := self._if_revoked(jsontext.loads(kept) | {"claims": claims})):
             return (yield from self._reply_receipt(answer, anew))
         return kept
 

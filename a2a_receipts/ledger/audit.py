@@ -21,6 +21,7 @@ from ..format.results import UNVERIFIABLE_KEY, Reason
 from ..verify.bulk import Bulk, Checker
 from ..verify.policy import CLOCK_SKEW_SECONDS
 from ..verify.trust import Trust
+from . import begun
 from .entries import Examined, Finding, examine, extent, read_entries, store_faults
 from .held import Held, verify_held, was_genuine
 from .merkle import HASH_BYTES, Frontier
@@ -59,6 +60,7 @@ class Audit:
     ) -> None:
         self._reader, self._held, self._tenants = reader, held, tenants
         self._last, self.rows = extent(reader.database)
+        self._unsigned = begun.tally(reader.database)
         self._named = trust.trusted_issuers or [each.issuer for each in held]
         self._issuers = sorted(set(self._named or self._first_issuer()))
         self._trust = replace(trust, trusted_issuers=self._issuers)
@@ -86,6 +88,8 @@ class Audit:
             "results": dict(self._results),
             "findings": dict(self.findings),
             "notes": [each.note() for each in (self._late, self._early) if each.count],
+            "unsigned_tasks": self._unsigned.unsigned,
+            "given_up_tasks": self._unsigned.given_up,
             "held_size": self._held_size,
             "revoked_in_held_checkpoint": self._revoked_and_held,
             "revoked_outside_held_checkpoint": self._revoked - self._revoked_and_held,

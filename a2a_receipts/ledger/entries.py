@@ -8,7 +8,6 @@ from ..base.errors import Malformed
 from ..base.limits import KIB, MIB, Limits
 from ..format import jsontext
 from ..format.canonical import canonical
-from ..format.claims import OUTCOME, claims_of
 from ..format.receipt import Receipt
 from ..format.results import UNVERIFIABLE_KEY, VALID, Reason
 from ..verify.verdict import RefusalCode, Verdict
@@ -16,7 +15,7 @@ from ..verify.verifier import Verifier
 from .database import Database
 from .merkle import leaf_hash
 from .reader import Issued, is_a_time
-from .schema import hashed, reply_key, scope_of
+from .schema import hashed, outcome_keys, reply_key, scope_of
 
 EDITED = "EDITED"
 FOREIGN_ISSUER = "FOREIGN_ISSUER"
@@ -126,7 +125,7 @@ def _judge(verdict: Verdict) -> list[tuple[str, str]]:
 
 
 def _edited_columns(row: Issued, receipt: Receipt, reply: str) -> list[str]:
-    outcomes = [each.get("evidence_sha256") for each in claims_of(receipt, OUTCOME)] or [reply or None]
+    outcomes = [reply] if reply else outcome_keys(receipt)
     fits = {
         "stored_at": is_a_time(row.stored_at),
         "issuer": row.issuer == receipt["issuer"].encode(errors="replace"),

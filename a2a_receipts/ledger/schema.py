@@ -58,9 +58,9 @@ def reply_key(receipt: Receipt) -> str:
 
 
 def outcome_keys(receipt: Receipt) -> list[object]:
-    """What an outcome's receipt is kept under, once for each claim that says so."""
-    replaced = [each for each in claims_of(receipt, SUPERSEDES) if "cause" in each]
-    return [each.get("evidence_sha256") for each in (*replaced, *claims_of(receipt, OUTCOME)[bool(replaced) :])]
+    """What an outcome's receipt is kept under. A well-formed one gives exactly one."""
+    outcomes, replaced = claims_of(receipt, OUTCOME), [c for c in claims_of(receipt, SUPERSEDES) if "cause" in c]
+    return [each.get("evidence_sha256") for each in (replaced if replaced and len(outcomes) == 1 else outcomes)]
 
 
 def open_database(location: Location, *, create: bool = False) -> tuple[Database, str]:

@@ -91,9 +91,7 @@ class SqlLedger:
         return cast(T, await self._writer.submit(Run(work, writes)))
 
     def close(self) -> None:
-        for note in self._backlog.take_all():
-            self._writer.offer(note)
-        self._writer.close()
+        self._writer.close(self._backlog.take_all())
 
     def _reconnect(self) -> Database:
         database, log_id = open_database(self._location)

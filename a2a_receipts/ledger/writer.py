@@ -6,10 +6,11 @@ import asyncio
 import logging
 import os
 import queue
+import sys
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
@@ -93,8 +94,10 @@ class Writer:
         """For what nobody waits for. It gets a small part of the queue, so it cannot crowd out signing."""
         return not self._is_stalled() and self._put((operation, None), max(1, self._limits.ledger_queue // 16))
 
-    def close(self) -> None:
-        """Finishes what is queued. A later operation starts the thread again."""
+    def close(self, last: Iterable[Operation] = ()) -> None:
+        """Finishes what is queued, and then `last`. A later operation starts the thread again."""
+        for operation in last:
+            self._put((operation, None), sys.maxsize)
         with self._starting:
             self._stop()
 

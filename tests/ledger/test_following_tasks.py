@@ -86,7 +86,8 @@ async def test_tasks_that_nobody_reads_are_signed_with_their_callers_credential(
     agent.token, caller, sent = TOKEN, await replica(shell), {}
     caller.headers["Authorization"] = TOKEN
     for caller.dialect in DIALECTS:
-        sent[(await caller.call("send", message=(asked := message()), **NO_WAITING))["id"]] = asked
+        task = await caller.call("send", message=(asked := message()), **NO_WAITING)
+        sent[task["id"]] = asked
         async with caller.request("stream", message=(asked := message())) as response:
             sent[(await next_event(response))["id"]] = asked
             response.close()
@@ -281,7 +282,8 @@ async def test_after_a_revocation_the_same_outcome_gets_a_new_receipt(
     for kid in ("key-1", "key-2"):
         KeyStore(tmp_path / "identity").revoke(kid)
         await eventually(lambda kid=kid: identity.has_revoked(f"{identity.did}#{kid}"))
-        task, verifier = await caller.call("get", id=earlier["id"]), Verifier(did_documents=[identity.document])
+        task = await caller.call("get", id=earlier["id"])
+        verifier = Verifier(did_documents={identity.did: identity.document})
         assert await verifier.verify_task(task) and not await verifier.verify_task(earlier)
         assert evidence(task, "a2a.supersedes") == [receipt_of(earlier)["content_id"]]
         assert evidence(task, "a2a.request") == evidence(earlier, "a2a.request")
