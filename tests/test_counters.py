@@ -28,7 +28,8 @@ def first_column(page, pattern):
     return {name for cell in cells for name in re.findall(f"`({pattern})`", cell)}
 
 
-def test_every_series_is_there_before_anything_happened():
+def test_every_series_is_there_before_anything_happened(monkeypatch):
+    monkeypatch.setattr("a2a_receipts.base.telemetry.gauges", {})
     families = list(text_string_to_metric_families(text_of({("receipts_issued", ()): 2}, open_exchanges=0)))
     samples = [each for family in families for each in family.samples]
     assert len(families) == len(COUNTERS) + 1 and len(samples) == len(SERIES) + 1

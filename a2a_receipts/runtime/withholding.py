@@ -14,6 +14,10 @@ class WithholdingExchange(TaskExchange):
 
     _has_refused = False
 
+    def __exit__(self, *exception: object) -> None:
+        super().__exit__(*exception)
+        vars(self).pop("_caller", None)  # a reference cycle, which would keep the reply until the collector runs
+
     async def rewrite(self, status: int, headers: Headers, body: bytes) -> bytes:
         body = await super().rewrite(status, headers, body)
         return body if self._state.failed_task is None else self._refuse(headers)
