@@ -33,6 +33,10 @@ class Proxy(NamedTuple):
         resident = re.search(r"VmRSS:\s+(\d+)", Path(f"/proc/{self.pid}/status").read_text())[1]
         return Usage(int(resident) * 1024, len(os.listdir(f"/proc/{self.pid}/fd")))
 
+    def workers(self):
+        """Their process ids, the oldest first."""
+        return list(map(int, Path(f"/proc/{self.pid}/task/{self.pid}/children").read_text().split()))
+
     async def usage_at_rest(self, agent):
         """Without the idle connections to the agent, which would close by themselves within seconds."""
         agent.hang_up()
@@ -69,6 +73,12 @@ def postgres_cluster():
     return cluster()
 
 
+def relay_to(port):
+    from support.relay import Relay
+
+    return Relay(port)
+
+
 async def ledger_command(folder, *words):
     process = await asyncio.create_subprocess_exec(*COMMAND, "ledger", *words, cwd=folder, stdout=PIPE)
     return (await process.communicate())[0], process.returncode
@@ -83,7 +93,10 @@ class Host:
     """Serves one handler. While it is stopped its port stays reserved, and refuses connections."""
 
     def __init__(self, handler, tls=None):
-        self._server, self._tls = web.Server(handler, handler_cancellation=True, access_log=None), tls
+        self._server, self._tls = (
+            web.Server(handler, handler_cancellation=True, access_log=None, auto_decompress=False),
+            tls,
+        )
         self._reserved = socket.socket()
         self._reserved.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         self._reserved.bind(("127.0.0.1", 0))

@@ -18,7 +18,7 @@ def unsigned(reader: LedgerReader, args: argparse.Namespace) -> int:
     for record in begun.listed(reader.database):
         facts, found = _facts(record), True
         print(json.dumps(facts) if args.json else _in_words(facts))
-    if not found:
+    if not (found or args.json):
         print("Every task that began has its receipt.", file=sys.stderr)
     return ACCEPTED
 

@@ -19,7 +19,8 @@ async def test_open_streams_all_end_with_receipts_and_leave_no_file_open():
     assert unmet(await streams.run(streams=50, wave_count=4)) == []
 
 
-async def test_outages_cost_no_verdict_no_outcome_and_no_seen_receipt():
+@pytest.mark.parametrize("store", ["PostgreSQL", "SQLite"])
+async def test_faults_cost_no_verdict_no_outcome_and_no_seen_receipt(store):
     from benchmarks import soak
 
-    assert unmet(await soak.run(seconds=8, rounds=2)) == []
+    assert unmet(await soak.run(rounds=1, stores=[store])) == []
