@@ -23,6 +23,7 @@ class Limits:
     seals_per_action: ClassVar[int] = 8
     action_bytes: ClassVar[int] = 256 * KIB  # a person has to read it
     revocation_list_bytes: ClassVar[int] = 8 * MIB
+    did_log_entries: ClassVar[int] = 1000
 
     # Traffic
     body_bytes: int = 128 * MIB
@@ -58,6 +59,7 @@ class Limits:
 
     # DID documents
     document_bytes: int = 256 * KIB
+    did_log_bytes: int = 4 * MIB
     fetch_seconds: float = 5.0
     document_seconds: float = 300.0  # the longest that a revocation can go unseen
     stale_document_seconds: float = 0.0  # how much longer a document may serve while its host fails

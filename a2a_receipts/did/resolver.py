@@ -1,6 +1,7 @@
 """What a DID resolver supplies, and what is done once for all of them: limits, errors and reading the keys."""
 
 import asyncio
+import inspect
 import time
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -14,8 +15,10 @@ from ..format import jsontext
 from ..format.canonical import canonical
 from ..format.profile import Profile
 from .document import KeySet, read_keys
+from .history import History
 
-DEFAULT_RESOLVERS = ("web", "key", "jwk")
+DEFAULT_RESOLVERS = ("web", "webvh", "key", "jwk")
+DEACTIVATED = "its controller has deactivated it"
 _BYTES_PER_VALUE = 128
 
 
@@ -27,6 +30,7 @@ class Resolver(Protocol):
     """May also have a `name` for verdicts, and `offline = True` if it answers at once without any network.
 
     Offline resolvers are asked first and every time. The others' answers are cached.
+    A resolver with `async history(did) -> History | None` is asked that first, and then `resolve` only after None.
     """
 
     async def resolve(self, did: str) -> dict[str, Any] | None:
@@ -40,6 +44,11 @@ class Resolution:
     source: str
     fetched_at: float | None = None  # None from an offline resolver
     size: int = 0  # an estimate of the memory that it holds
+    history: History | None = None
+
+    @property
+    def is_deactivated(self) -> bool:
+        return self.history is not None and self.history.is_deactivated
 
 
 class Resolvers:
@@ -58,8 +67,8 @@ class Resolvers:
     async def look_up(self, did: str) -> Resolution | None:
         if (answer := await _first_answer(self._offline, did)) is None:
             return None
-        document, source = answer
-        return Resolution(document, read_keys(document, did, self._profiles), source)
+        document, source, history = answer
+        return Resolution(document, read_keys(document, did, self._profiles), source, history=history)
 
     async def fetch(self, did: str) -> Resolution:
         started = time.time()
@@ -67,7 +76,7 @@ class Resolvers:
             raise Unresolvable("no resolver in use handles this DID")
         return await asyncio.to_thread(self._read, did, *answer, started)
 
-    def _read(self, did: str, answer: Any, source: str, fetched_at: float) -> Resolution:
+    def _read(self, did: str, answer: Any, source: str, history: History | None, fetched_at: float) -> Resolution:
         try:
             text = canonical(answer, rounding=True)
         except Malformed as error:
@@ -79,7 +88,14 @@ class Resolvers:
         # Parsed, a document of tiny values or relative ids takes many times the room of its text.
         values = sum(text.count(mark) for mark in b"{[,:") + len(keys.keys) + len(keys.skipped)
         ids = sum(len(key.id) for key in keys.keys) + sum(len(method_id) for method_id, _ in keys.skipped)
-        return Resolution(document, keys, source, fetched_at, len(text) + ids + values * _BYTES_PER_VALUE)
+        size = len(text) + ids + values * _BYTES_PER_VALUE + (room_for(history) if history else 0)
+        return Resolution(document, keys, source, fetched_at, size, history)
+
+
+def room_for(history: History) -> int:
+    """An estimate of the memory that it holds, as text and parsed."""
+    values = sum(map(history.log.count, "{[,"))
+    return 2 * len(history.log) + len(history.witness or "") + values * _BYTES_PER_VALUE
 
 
 def _load(name: str, limits: Limits) -> Resolver:
@@ -87,15 +103,17 @@ def _load(name: str, limits: Limits) -> Resolver:
     return resolver
 
 
-async def _first_answer(resolvers: list[Resolver], did: str) -> tuple[Any, str] | None:
+async def _first_answer(resolvers: list[Resolver], did: str) -> tuple[Any, str, History | None] | None:
     for resolver in resolvers:
         try:
-            document = await resolver.resolve(did)
+            ask = getattr(resolver, "history", None)
+            history = await ask(did) if ask and inspect.iscoroutinefunction(ask) else None
+            document = history.versions[-1].document if history else await resolver.resolve(did)
         except ReceiptsError as error:
             kind = Withdrawn if isinstance(error, Withdrawn) else Unresolvable
             raise kind(printable(str(error), 400) or "the resolver gave no reason") from None
         except Exception as error:
             raise Unresolvable(printable(f"the resolver failed with {type(error).__name__}: {error}")) from error
         if document is not None:
-            return document, getattr(resolver, "name", None) or type(resolver).__name__
+            return document, getattr(resolver, "name", None) or type(resolver).__name__, history
     return None

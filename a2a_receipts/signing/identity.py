@@ -11,6 +11,8 @@ from ..base import telemetry
 from ..base.encoding import from_base64
 from ..base.errors import ConfigError, ReceiptsError, Unresolvable
 from ..did.document import Key, read_keys
+from ..did.history import History
+from ..did.log_text import own_history
 from ..did.material import public_jwk
 from ..did.web import as_web
 from ..format import jsontext
@@ -48,6 +50,7 @@ class Identity:
         self.did = require_did(did)
         self._store: KeyStore | None = None
         self._stamp: object = None
+        self._history: History | None = None
         self._keys: list[Key] = []  # stays empty if we were given no document, and so know of no other key
         self._adopt(signer, key_id, document)
 
@@ -78,20 +81,27 @@ class Identity:
         if not DID.fullmatch(did.strip()):
             raise ConfigError("A2A_RECEIPTS_DID is not a DID, such as did:web:agent.example")
         signer = LocalSigner(from_pem(os.fsencode(pem), os.environ.get(PASSPHRASE_VARIABLE), "A2A_RECEIPTS_KEY"))
+        history = None
         if document is None and (path := os.environ.get("A2A_RECEIPTS_DOCUMENT")):
             if not os.path.exists(path):
                 raise ConfigError("A2A_RECEIPTS_DOCUMENT is not the path of a file that can be reached")
-            document = jsontext.load_file(Path(path))
-        return cls(did.strip(), signer, key_id=os.environ.get("A2A_RECEIPTS_KEY_ID", "").strip(), document=document)
+            history = own_history(Path(path)) if path.endswith(".jsonl") else None
+            document = history.versions[-1].document if history else jsontext.load_file(Path(path))
+        identity = cls(did.strip(), signer, key_id=os.environ.get("A2A_RECEIPTS_KEY_ID", "").strip(), document=document)
+        identity._history = history
+        return identity
 
     @property
     def document(self) -> dict[str, Any]:
         """The DID document to publish. It is served even while the signing key cannot be used."""
-        try:
-            self._follow_folder()
-        except ReceiptsError as error:
-            telemetry.event(logging.ERROR, "identity_unusable", cause=str(error))
+        self._follow_or_report()
         return self._document
+
+    @property
+    def history(self) -> History | None:
+        """The log to publish, if the DID is a did:webvh."""
+        self._follow_or_report()
+        return self._history
 
     @property
     def signs_locally(self) -> bool:
@@ -126,6 +136,12 @@ class Identity:
     async def issue(self, task_id: str, claims: list[Claim], *, subject_card: str | None = None) -> Receipt:
         """A receipt with claims of your own, outside any A2A exchange."""
         return await sign_receipt(self, subject_card or self.card_url(), task_id, [own_claim(c) for c in claims])
+
+    def _follow_or_report(self) -> None:
+        try:
+            self._follow_folder()
+        except ReceiptsError as error:
+            telemetry.event(logging.ERROR, "identity_unusable", cause=str(error))
 
     def _follow_folder(self) -> None:
         if self._store is None:

@@ -75,4 +75,4 @@ async def _check(verifier: Verifier, kid: str, jws_alg: str, message: bytes, sig
     if verdict.reason is not Reason.KEY_RESOLVED:
         return Verdict(verdict.reason, verdict.detail)
     refusals = policy.key_refusals(did, key.alg) + policy.use_refusals(key) + verdict.refusals
-    return replace(verdict, detail=f"{did} signed this card", refusals=refusals, did_document=None)
+    return replace(verdict, detail=f"{did} signed this card", refusals=refusals, did_document=None, did_history=None)

@@ -44,7 +44,7 @@ class Trust:
             plugins.load("resolvers", name)(
                 allow_hosts=self.allow_hosts or (), ca_file=self.ca_file, proxy=self.outbound_proxy, limits=limits
             )
-            if name == "web"
+            if name in ("web", "webvh")
             else name
             for name in (DEFAULT_RESOLVERS if self.resolvers is None else self.resolvers)
         ]

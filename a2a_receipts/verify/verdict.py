@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from ..base import telemetry
 from ..base.encoding import printable, timestamp
 from ..base.errors import ReceiptsError
+from ..did.history import History
 from ..format.results import INVALID, RESULTS, VALID, Reason
 
 
@@ -74,6 +75,8 @@ class Verdict:
     issuer: str | None = None
     # What the receipt was compared with: task, message, pause or progress. None if it was checked by itself.
     kind: str | None = None
+    # The signed log that did_document came from, if the DID has one.
+    did_history: History | None = field(default=None, repr=False)
 
     @property
     def result(self) -> str:

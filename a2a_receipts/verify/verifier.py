@@ -23,7 +23,8 @@ from ..base.limits import Limits
 from ..base.threads import to_its_end
 from ..did.cache import DocumentCache
 from ..did.document import Key, Wanted
-from ..did.resolver import DEFAULT_RESOLVERS, Resolution, Resolver, Resolvers
+from ..did.history import History
+from ..did.resolver import DEACTIVATED, DEFAULT_RESOLVERS, Resolution, Resolver, Resolvers
 from ..format import jsontext
 from ..format.did_syntax import require_did
 from ..format.profile import BUILT_IN, Profile, load_profiles
@@ -42,7 +43,7 @@ _AGE = "the receipt's age"
 
 
 class Verifier:
-    """Keys come from `resolvers` (by default did:web, did:key and did:jwk), `did_documents` or `trusted_keys`."""
+    """Keys come from `resolvers` (by default web, webvh, key and jwk), `did_documents` or `trusted_keys`."""
 
     def __init__(
         self,
@@ -133,6 +134,7 @@ class Verifier:
             return Verdict(Reason.DID_UNRESOLVABLE, f"{wanted.did} could not be resolved: {error}"), None
         reason, detail, key = found.keys.check(wanted)  # Steps 5 and 6
         verdict = Verdict(reason, detail, None, (), (), found.source, found.fetched_at, found.document)
+        verdict.did_history = found.history
         if reason is Reason.KEY_RESOLVED:
             verdict.issuer = wanted.did
             if key and key.expired:
@@ -142,7 +144,17 @@ class Verifier:
     async def resolve(
         self, did: str, has_key: Callable[[Resolution], bool] = bool, key: bytes | None = None
     ) -> Resolution:
-        """Raises Unresolvable."""
+        """Raises Unresolvable, also for a deactivated DID."""
+        found = await self._find(did, lambda cached: cached.is_deactivated or has_key(cached), key)
+        if found.is_deactivated:
+            raise Unresolvable(DEACTIVATED)
+        return found
+
+    async def history(self, did: str) -> History | None:
+        """The DID's checked log, even if it is deactivated. None if it resolves without one. Raises Unresolvable."""
+        return (await self._find(did, bool, None)).history
+
+    async def _find(self, did: str, has_key: Callable[[Resolution], bool], key: bytes | None) -> Resolution:
         if found := await self._resolvers.look_up(did):
             return found
         if not self._resolvers.can_fetch:
