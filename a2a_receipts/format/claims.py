@@ -21,6 +21,9 @@ MESSAGE_REPLY = "a2a.message"
 PAUSE = "a2a.pause"
 PROGRESS = "a2a.progress"
 SUPPLEMENTS = "a2a.supplements"
+CALLER = "a2a.caller"  # an agent's, which cites a caller's signature
+ASKS = "a2a.asks"  # the one claim of that signature
+ACKNOWLEDGES = "a2a.acknowledges"
 # A receipt for a reply has exactly one of these, which tells the kind of reply.
 STATEMENTS = {OUTCOME: "task", MESSAGE_REPLY: "message", PAUSE: "pause", PROGRESS: "progress"}
 ABOUT_THE_REPLY = (OUTCOME, RULES, MESSAGES, DETAILS)

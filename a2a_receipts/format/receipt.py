@@ -20,6 +20,7 @@ SLOT = "signed-receipts/v1"
 PRIOR_SLOT = SLOT + "/prior"
 # Programs take a receipt in SLOT to mean that a task has ended, so every other kind has a place of its own.
 REPLY_SLOT = SLOT + "/reply"
+CALLER_SLOT = SLOT + "/caller"  # in a request's own metadata
 # A caller names this beside the extension to have running tasks signed too.
 PROGRESS_URI = "urn:a2a-receipts:progress"
 CARD_PATH = "/.well-known/agent-card.json"

@@ -36,6 +36,11 @@ class RefusalCode(StrEnum):
     AMBIGUOUS_TASK = "AMBIGUOUS_TASK"
     NOT_FINISHED = "NOT_FINISHED"
 
+    # A caller's signature or acknowledgement
+    WRONG_KIND = "WRONG_KIND"
+    AGENT_MISMATCH = "AGENT_MISMATCH"
+    ANSWER_MISMATCH = "ANSWER_MISMATCH"
+
     # Chains, single use, bundles and cards
     BROKEN_LINK = "BROKEN_LINK"
     ALREADY_USED = "ALREADY_USED"
@@ -73,7 +78,8 @@ class Verdict:
     did_document: Any = field(default=None, repr=False)
     # The DID whose key signed. Set only when the result is VALID, and never from the receipt's mere word.
     issuer: str | None = None
-    # What the receipt was compared with: task, message, pause or progress. None if it was checked by itself.
+    # What the receipt was compared with: task, message, pause or progress, and for a caller's receipt, request or
+    # acknowledgement. None if it was checked by itself.
     kind: str | None = None
     # The signed log that did_document came from, if the DID has one.
     did_history: History | None = field(default=None, repr=False)

@@ -30,6 +30,23 @@ def request_digest(message: dict[str, Any], dialect: Dialect) -> str:
 
 
 def read_asked(call: Call) -> Asked:
+    facts = _address_facts(call)
+    short = not (facts["ids"] or facts["tenant"]) and len(facts["messageId"]) <= CHARS_AT_ONCE
+    address = digest_of_strings(facts) if short else digest(facts)
+    tenantless = digest(facts | {"path": ""}) if facts["path"] else address
+    return Asked(facts["request"], address, call.prefix, call.root, tenantless)
+
+
+def read_addresses(call: Call, home: str) -> tuple[str, list[str]]:
+    """The request's digest, and the addresses that a caller may have signed, not knowing a prefix from a tenant."""
+    facts = _address_facts(call)
+    paths = {facts["path"]}
+    if not (facts["path"] or call.dialect.rpc):
+        paths.add((home + call.prefix).rpartition("/")[2])
+    return facts["request"], [digest(facts | {"path": path}) for path in paths]
+
+
+def _address_facts(call: Call) -> dict[str, Any]:
     message = call.message
     parts = message_parts(message, call.dialect)
     said, ids = parts_digest(message, parts), []
@@ -39,9 +56,7 @@ def read_asked(call: Call) -> Asked:
     integers = "" if _is_one_text(parts) else RunningParts(parts).integers
     tenant, segment = call.params.get("tenant") or "", call.prefix[len(call.root) :].rpartition("/")[2]
     salt = member(message, "messageId", str)  # the request's digest is in the receipt, and so hides nothing
-    facts = {"ids": ids, "integers": integers, "messageId": salt, "path": segment, "request": said, "tenant": tenant}
-    address = digest(facts) if ids or tenant or len(salt) > CHARS_AT_ONCE else digest_of_strings(facts)
-    return Asked(said, address, call.prefix, call.root, digest(facts | {"path": ""}) if segment else address)
+    return {"ids": ids, "integers": integers, "messageId": salt, "path": segment, "request": said, "tenant": tenant}
 
 
 def parts_digest(message: dict[str, Any], parts: list[Part]) -> str:

@@ -11,7 +11,7 @@ from urllib.parse import parse_qs, quote, unquote
 from multidict import CIMultiDict, MultiMapping
 
 from ..base.errors import Malformed
-from ..format.receipt import EXT_URI, SLOT
+from ..format.receipt import CALLER_SLOT, EXT_URI, SLOT
 from .dialects import REST_03, REST_1, RPC_03, RPC_1, Dialect, exact_case, member, objects
 from .events import WRAPPERS, Event, bounded_id, read_event, read_payload, read_task_list
 from .paths import loose_path
@@ -69,6 +69,7 @@ class Call:
     params: dict[str, Any] = field(default_factory=dict)
     message: dict[str, Any] = field(default_factory=dict)
     receipts: list[Any] = field(default_factory=list)  # forwarded in the request's metadata or its message's
+    signature: Any = None  # the caller's receipt for its message
     lists_artifacts: bool = False
     size: int = 0  # of the body
     prefix: str = ""  # in HTTP+JSON, the path before the route and any /v1
@@ -294,6 +295,7 @@ def _with_params(call: Call, params: dict[str, Any]) -> Call:
         call.tenant = call.tenant or member(params, "tenant", str)
     if call.sends:
         call.task_id = member(call.message, "taskId", str)
+        call.signature = params["metadata"].get(CALLER_SLOT) if type(params.get("metadata")) is dict else None
     elif call.dialect.rpc and call.operation in (GET, CANCEL, SUBSCRIBE):
         call.task_id = member(params, "id", str)
     elif call.dialect.rpc and call.operation == LIST:
