@@ -6,10 +6,11 @@ from typing import Any
 
 from ..base.errors import ConfigError
 from .database import Database, Location
-from .schema import TABLES, open_database
+from .schema import TABLES, VERSION, open_database
 
 _META = "a2a_meta"
 _PAGE = 200
+_PAGES = {"a2a_archive": 4}  # its rows can be large
 
 
 def copy_ledger(source: Database, to: Location) -> dict[str, int]:
@@ -25,23 +26,25 @@ def copy_ledger(source: Database, to: Location) -> dict[str, int]:
         for table, rows in _snapshot(source):
             target.insert(table, rows)
             counts[table] += len(rows)
+        target.execute(f"UPDATE {_META} SET value = ? WHERE name = 'version'", [str(VERSION)])
     return counts
 
 
 def _snapshot(source: Database) -> Iterator[tuple[str, list[Any]]]:
+    pages = {table: _PAGES.get(table, _PAGE) for table in TABLES if source.has_table(table)}
     if source.blob == "BLOB":
         source.execute("BEGIN")
-        for table in TABLES:
+        for table, page in pages.items():
             after, start = ">=", -(2**63)
-            select = f"SELECT rowid, * FROM {table} WHERE rowid {{}} ? ORDER BY rowid LIMIT {_PAGE}"
+            select = f"SELECT rowid, * FROM {table} WHERE rowid {{}} ? ORDER BY rowid LIMIT {page}"
             while rows := source.execute(select.format(after), [start]):
                 yield table, [row[1:] for row in rows]
                 after, start = ">", rows[-1][0]
     else:
         source.execute("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
         source.execute("SET LOCAL idle_in_transaction_session_timeout = 0")
-        for table in TABLES:
+        for table, page in pages.items():
             source.execute(f"DECLARE all_of_{table} CURSOR FOR SELECT * FROM {table}")
-            while rows := source.execute(f"FETCH {_PAGE} FROM all_of_{table}"):
+            while rows := source.execute(f"FETCH {page} FROM all_of_{table}"):
                 yield table, rows
     source.execute("COMMIT")

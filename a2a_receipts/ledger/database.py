@@ -15,6 +15,7 @@ Location = str | os.PathLike[str]
 
 _WAIT_SECONDS = 5  # for a connection, a lock or a silent peer
 _SILENCE_SECONDS = _WAIT_SECONDS + 1  # a server that waits for a lock says so before this
+_WIPE_MILLISECONDS = 50  # no writer gets in while we wait for the readers of the write-ahead log
 _WRITER_LOCK = int.from_bytes(b"a2a-rcpt")
 _MAX_PARAMETERS = 30_000
 _OLDEST_SQLITE = 3, 32  # before it, a statement takes only 999 parameters
@@ -37,6 +38,7 @@ class Database:
     _connection: Any
     _errors: tuple[type[Exception], ...]
     _begin_writing: str
+    _list_tables: str
     _placeholder = "?"
 
     def execute(self, sql: str, parameters: Sequence[Any] = ()) -> list[Any]:
@@ -70,8 +72,15 @@ class Database:
                 self.execute("ROLLBACK")
             raise
 
+    def tables(self) -> set[str]:
+        return {name for (name,) in self.execute(self._list_tables)}
+
     def has_table(self, name: str) -> bool:
-        raise NotImplementedError
+        return name in self.tables()
+
+    def wipe_deleted(self, seconds: float) -> bool:
+        """Removes the copies of deleted rows that we can reach. False if a reader still needs them after `seconds`."""
+        return True
 
     def check_in_place(self) -> None:
         """Raises if what this connection reads and writes is no longer what its location names."""
@@ -96,6 +105,7 @@ class _Sqlite(Database):
     blob = "BLOB"
     _errors = (sqlite3.Error, OverflowError)
     _begin_writing = "BEGIN IMMEDIATE"
+    _list_tables = "SELECT name FROM sqlite_master WHERE type = 'table'"
 
     def __init__(self, path: Path, create: bool) -> None:
         require_recent_sqlite()
@@ -107,7 +117,7 @@ class _Sqlite(Database):
             raise LedgerUnavailable(f"the ledger {path} cannot be opened: {error}") from None
         try:
             # Without FULL, a commit in WAL mode can be lost with the power. macOS needs fullfsync for the same.
-            for pragma in ("synchronous=FULL", "fullfsync=ON", "cache_size=-8192"):
+            for pragma in ("synchronous=FULL", "fullfsync=ON", "cache_size=-8192", "secure_delete=ON"):
                 self.execute(f"PRAGMA {pragma}")
             if create:
                 self._use_wal()
@@ -135,13 +145,22 @@ class _Sqlite(Database):
                     raise self._unavailable(error) from None
                 time.sleep(0.01)
 
-    def has_table(self, name: str) -> bool:
-        return bool(self.execute("SELECT 1 FROM sqlite_master WHERE name = ?", [name]))
+    def wipe_deleted(self, seconds: float) -> bool:
+        """Deleting writes zeros, but only to the write-ahead log, which also still holds the pages as they were."""
+        deadline = time.monotonic() + seconds
+        self.execute(f"PRAGMA busy_timeout={_WIPE_MILLISECONDS}")
+        try:
+            while (is_busy := self.execute("PRAGMA wal_checkpoint(TRUNCATE)")[0][0]) and time.monotonic() < deadline:
+                time.sleep(4 * _WIPE_MILLISECONDS / 1000)
+        finally:
+            self.execute(f"PRAGMA busy_timeout={_WAIT_SECONDS * 1000}")
+        return not is_busy
 
 
 class _Postgres(Database):
     blob = "BYTEA"
     _begin_writing = f"BEGIN ISOLATION LEVEL READ COMMITTED; SELECT pg_advisory_xact_lock({_WRITER_LOCK})"
+    _list_tables = "SELECT tablename FROM pg_tables WHERE schemaname = current_schema()"
     _placeholder = "%s"
 
     def __init__(self, url: str) -> None:
@@ -182,10 +201,6 @@ class _Postgres(Database):
         assert isinstance(previous, _Postgres)
         with suppress(LedgerUnavailable):  # if we may not, the server's own timeout frees the writers' lock
             self.execute(ending, previous.mark)
-
-    def has_table(self, name: str) -> bool:
-        listed = "SELECT 1 FROM pg_tables WHERE tablename = ? AND schemaname = current_schema()"
-        return bool(self.execute(listed, [name]))
 
 
 def _inode(path: Path) -> int | None:

@@ -1,6 +1,6 @@
 """The ledger's tables, the same in both stores. docs/ledger-format.md describes them.
 
-No column holds a caller's text as it came: ids are hashed for look-up, and everything else is JSON in bytes.
+Outside the archive, no column holds a caller's text: ids are hashed for look-up, and everything else is JSON in bytes.
 """
 
 import re
@@ -14,10 +14,10 @@ from ..format.claims import OUTCOME, RULES, SUPERSEDES, claims_of
 from ..format.receipt import Receipt
 from .database import Database, Location, connect
 
-VERSION = 1
+VERSION = 2
 LOG_ID = re.compile("[0-9a-f]{32}")
 
-TABLES = {
+_FIRST_TABLES = {
     "a2a_meta": "name TEXT PRIMARY KEY, value TEXT NOT NULL",
     # One row for each leaf. `hashes` are the tree's nodes that end at it.
     "a2a_issued": """position {key}, stored_at BIGINT NOT NULL, issuer TEXT NOT NULL, task BLOB NOT NULL,
@@ -31,6 +31,16 @@ TABLES = {
     # Small things that replicas share, each kind versioned by its owner.
     "a2a_records": "kind TEXT, name TEXT, due BIGINT NOT NULL, body BLOB NOT NULL, PRIMARY KEY (kind, name)",
 }
+# Since version 2. Whoever opens a ledger to write makes those that it lacks, and a reader must ask `has_table`.
+_ADDED_TABLES = {
+    "a2a_contexts": "position {key}, context BLOB NOT NULL",
+    "a2a_spans": """side TEXT, first_row BIGINT, earliest BIGINT NOT NULL, latest BIGINT NOT NULL,
+        terms BLOB NOT NULL, PRIMARY KEY (side, first_row)""",
+    "a2a_archive": """number {key}, name BLOB NOT NULL UNIQUE, stored_at BIGINT NOT NULL, expires_at BIGINT NOT NULL,
+        issuer TEXT NOT NULL, task BLOB NOT NULL, scope BLOB NOT NULL, context BLOB, content_id BLOB,
+        dialect TEXT NOT NULL, request_bytes BIGINT NOT NULL, content BLOB NOT NULL""",
+}
+TABLES = _FIRST_TABLES | _ADDED_TABLES
 _INDEXES = (
     "UNIQUE INDEX a2a_issued_task ON a2a_issued (task, scope, outcome)",
     "INDEX a2a_issued_content ON a2a_issued (content_id)",
@@ -39,6 +49,10 @@ _INDEXES = (
     "INDEX a2a_received_unpinned ON a2a_received (number) WHERE pinned = 0",
     "INDEX a2a_unfinished_expiry ON a2a_unfinished (expires_at)",
     "INDEX a2a_records_due ON a2a_records (kind, due)",
+    "INDEX a2a_archive_task ON a2a_archive (task)",
+    "INDEX a2a_archive_context ON a2a_archive (context)",
+    "INDEX a2a_archive_content ON a2a_archive (content_id)",
+    "INDEX a2a_archive_expiry ON a2a_archive (expires_at)",
 )
 
 
@@ -63,38 +77,63 @@ def outcome_keys(receipt: Receipt) -> list[object]:
     return [each.get("evidence_sha256") for each in (replaced if replaced and len(outcomes) == 1 else outcomes)]
 
 
-def open_database(location: Location, *, create: bool = False) -> tuple[Database, str]:
-    """A connection to a ledger of a version that we know, and the id of its log."""
+def context_key(context_id: str) -> bytes:
+    """A context's id is the salt of its receipts' digests, so only this is stored."""
+    return hashed("context", context_id)[:16]
+
+
+def open_database(location: Location, *, create: bool = False, migrate: bool = False) -> tuple[Database, str]:
+    """A connection to a ledger of a version that we know, and the id of its log.
+
+    With neither option nothing is written, so a ledger of version 1 stays one, and lacks the later tables.
+    """
     database = connect(location, create=create)
     try:
-        if create and not database.has_table("a2a_meta"):
+        if (create or migrate) and _is_behind(database, create):
             with database.writing():
-                if not database.has_table("a2a_meta"):  # another replica may have been first
-                    _create(database)
-        return database, _log_id(database)
+                if _is_behind(database, create):  # another replica may have been first
+                    _bring_up_to_date(database)
+        return database, _meta(database)["log_id"]
     except BaseException:
         database.close()
         raise
 
 
-def _create(database: Database) -> None:
+def version_of(database: Database) -> int:
+    return int(_meta(database)["version"])
+
+
+def _is_behind(database: Database, create: bool) -> bool:
+    tables = database.tables()
+    if create and "a2a_meta" not in tables:
+        return True
+    return version_of(database) < VERSION or not tables >= _ADDED_TABLES.keys()
+
+
+def _bring_up_to_date(database: Database) -> None:
+    """It only adds empty tables, so it takes a moment at any size, and an older release's statements still work."""
+    present = database.tables()
+    is_new = "a2a_meta" not in present
     # In SQLite, only an INTEGER key is the row id itself.
     key = f"{'INTEGER' if database.blob == 'BLOB' else 'BIGINT'} PRIMARY KEY"
-    for name, columns in TABLES.items():
-        database.execute(f"CREATE TABLE {name} ({columns.format(key=key).replace('BLOB', database.blob)})")
-    for index in _INDEXES:
-        database.execute(f"CREATE {index}")
-    database.insert("a2a_meta", [("version", str(VERSION)), ("log_id", secrets.token_hex(16))])
+    for name, columns in (TABLES if is_new else _ADDED_TABLES).items():
+        if is_new or name not in present:
+            database.execute(f"CREATE TABLE {name} ({columns.format(key=key).replace('BLOB', database.blob)})")
+            for index in (each for each in _INDEXES if f" ON {name} " in each):
+                database.execute(f"CREATE {index}")
+    if is_new:
+        database.insert("a2a_meta", [("version", ""), ("log_id", secrets.token_hex(16))])
+    database.execute("UPDATE a2a_meta SET value = ? WHERE name = 'version'", [str(VERSION)])
 
 
-def _log_id(database: Database) -> str:
+def _meta(database: Database) -> dict[str, str]:
     meta = dict(database.execute("SELECT name, value FROM a2a_meta")) if database.has_table("a2a_meta") else {}
     if "version" not in meta:
         raise ConfigError("this database holds no ledger")
-    if meta["version"] != str(VERSION):
+    if meta["version"] not in map(str, range(1, VERSION + 1)):
         raise ConfigError(
-            f"the ledger has version {meta['version']}, and this release reads {VERSION}; use a newer release"
+            f"the ledger has version {meta['version']}, and this release reads 1 to {VERSION}; use a newer release"
         )
     if not (isinstance(meta.get("log_id"), str) and LOG_ID.fullmatch(meta["log_id"])):
         raise ConfigError("the ledger is damaged: it has lost its log's id")
-    return str(meta["log_id"])
+    return meta

@@ -94,7 +94,7 @@ class SqlLedger:
         self._writer.close(self._backlog.take_all())
 
     def _reconnect(self) -> Database:
-        database, log_id = open_database(self._location)
+        database, log_id = open_database(self._location, migrate=True)  # it may be an older backup
         if log_id != self.log_id:
             database.close()
             raise LedgerUnavailable("the database now holds another log; restart to use it")

@@ -130,8 +130,8 @@ def test_replicas_make_one_schema_and_refuse_a_newer_one(durable, ledger_locatio
     with ThreadPoolExecutor(6) as pool:
         assert len(set(pool.map(lambda _: (together.wait(), durable().log_id)[1], range(6)))) == 1
     with closing(connect(ledger_location)) as database:
-        database.execute("UPDATE a2a_meta SET value = '2' WHERE name = 'version'")
-    with pytest.raises(ConfigError, match=r"version 2.*newer release"):
+        database.execute("UPDATE a2a_meta SET value = '3' WHERE name = 'version'")
+    with pytest.raises(ConfigError, match=r"version 3.*newer release"):
         durable()
 
 
