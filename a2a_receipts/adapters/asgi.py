@@ -42,9 +42,10 @@ class ReceiptsMiddleware:
         self._is_following = False
 
     async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
+        if scope["type"] == "lifespan":
+            return await self._live(scope, receive, send)
         if not self._is_following:
-            self._is_following = True
-            self._interceptor.server.follow_with(self._own_way_in(scope))
+            self._follow_with(self._own_way_in(scope))
         # ASGI does not say beforehand whether a body follows.
         if scope["type"] != "http" or not self._concerns(scope["path"], True) or _OWN_CALL in scope:
             return await self._app(scope, receive, send)
@@ -60,6 +61,26 @@ class ReceiptsMiddleware:
             await self._serve(incoming, scope, body, send)
         finally:
             incoming.release()
+
+    async def _live(self, scope: Message, receive: Receive, send: Send) -> None:
+        """An application may count on getting no request during its startup or its shutdown, so ours wait too."""
+        way_in = self._own_way_in(scope)
+
+        async def heard() -> Message:
+            if (message := await receive())["type"] == "lifespan.shutdown":
+                self._interceptor.server.stop_following()
+            return message
+
+        async def told(message: Message) -> None:
+            if message["type"] == "lifespan.startup.complete":
+                self._follow_with(way_in)
+            await send(message)
+
+        await self._app(scope, heard, told)
+
+    def _follow_with(self, way_in: AskWith) -> None:
+        self._is_following = True
+        self._interceptor.server.follow_with(way_in)
 
     async def _serve(self, incoming: Incoming, scope: Message, body: "_RequestBody", send: Send) -> None:
         exchange = await self._interceptor.server.begin(incoming, self._roots)

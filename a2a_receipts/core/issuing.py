@@ -162,18 +162,15 @@ class Issuer:
 
     def _replacement(self, standing: Receipt, answer: Answer) -> list[Claim] | None:
         """The claims of a new receipt for the same outcome, if this one would be refused."""
+        view = answer.view
         if lacks_request(standing, answer.claims, answer.turn):
             known = merge(_carried_over(standing), answer.claims, self._cap)
-            return view_claims(answer.view, [*known, _supersedes(standing, cause="request")])
+            return view_claims(view, [*known, _supersedes(standing, cause="request")])
         # A row's columns do not vouch for the receipt in it, and a revoked key may be a thief's.
         outcomes = [each.get("evidence_sha256") for each in claims_of(standing, OUTCOME)]
-        return self._if_revoked(standing) if answer.view.outcome and outcomes == [answer.view.outcome.digest] else None
-
-    def _if_revoked(self, standing: Receipt) -> list[Claim] | None:
-        if not self._is_revoked(standing["signature"]["kid"]):
-            return None
-        claims = [each for each in standing["claims"] if each["type"] != SUPERSEDES]
-        return [*claims, _supersedes(standing, cause="revocation")]
+        if view.outcome and outcomes == [view.outcome.digest] and self._is_revoked(standing["signature"]["kid"]):
+            return view_claims(view, [*_carried_over(standing), _supersedes(standing, cause="revocation")])
+        return None
 
     def for_reply(self, answer: Answer) -> Steps[bytes]:
         """For a message, a pause or a running task."""
@@ -192,7 +189,9 @@ class Issuer:
             kept = recalled.receipt
         kept = kept or (yield from _issue(task, task.reply, claims))
         assert kept
-        if answer.view.closed_by != MESSAGE and (anew := self._if_revoked(jsontext.loads(kept) | {"claims": claims})):
+        if answer.view.closed_by != MESSAGE and self._is_revoked((earlier := jsontext.loads(kept))["signature"]["kid"]):
+            anew = [each for each in claims if each["type"] != SUPERSEDES]
+            anew.append(_supersedes(earlier | {"claims": claims}, cause="revocation"))
             return (yield from self._reply_receipt(answer, anew))
         return kept
 

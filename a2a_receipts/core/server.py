@@ -119,9 +119,9 @@ class ServerCall:
             changes += yield Together(each[start : start + _LISTED_AT_ONCE])
         return list(filter(None, changes))
 
-    def give_up(self, error: Malformed) -> None:
+    def give_up(self, error: Malformed, *, presume_task: bool = False) -> None:
         """Signs nothing more. GET /tasks/... may be any application's route, so that is quiet until a task shows."""
-        if not self._gave_up and (self._view.state != "unknown" or not self.call.may_be_foreign):
+        if not self._gave_up and (presume_task or self._view.state != "unknown" or not self.call.may_be_foreign):
             self._report(self._view, error)
         self._gave_up = True
 

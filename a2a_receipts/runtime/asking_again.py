@@ -1,8 +1,10 @@
 """The two ways to ask the agent for a task after its call has closed: as its caller, and as the operator."""
 
+import asyncio
 import os
 import re
 from collections.abc import Awaitable, Callable, Mapping
+from contextvars import Context, copy_context
 from functools import partial
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
@@ -14,6 +16,7 @@ from ..ledger.protocol import Begun
 from ..wire.calls import GET, Call
 from ..wire.dialects import DIALECTS
 from ..wire.events import Event
+from .budget import fetch_room
 from .fetching import FetchTask, ask_for_task
 from .incoming import Incoming
 
@@ -31,7 +34,8 @@ class Way:
     __slots__ = ("_body_size", "_headers", "_query", "call", "fetch")
 
     def __init__(self, request: Incoming, call: Call, fetch: FetchTask | None, *, holds_body: bool) -> None:
-        self.call, self.fetch = call, fetch
+        self.call = call
+        self.fetch = fetch and partial(_fetch_in, copy_context(), fetch)
         self._headers, self._query, self._body_size = request.headers, request.query, call.size if holds_body else 0
 
     @property
@@ -42,6 +46,13 @@ class Way:
     def size(self) -> int:
         texts = (*self._headers, *self._headers.values(), self._query, self.call.raw_path, str(self.call.rpc_id))
         return 2 * sum(map(len, texts)) + 64 * len(texts) + self._body_size
+
+
+async def _fetch_in(callers: Context, fetch: FetchTask, task_id: str) -> Event:
+    """An outer middleware may keep who the caller is in a context variable."""
+    context = callers.copy()
+    context.run(fetch_room.set, fetch_room.get())
+    return await context.run(asyncio.ensure_future, fetch(task_id))
 
 
 class OwnAsking:

@@ -23,7 +23,9 @@ Ask = Callable[[str, str, bytes | None], Awaitable[bytes]]
 FetchTask = Callable[[str], Awaitable[Event]]
 
 # Of the caller's headers, these describe its own request and do not go along when we ask.
-_NOT_FOR_ASKING = re.compile("accept.*|content-.*|if-.*|expect|last-event-id|range|transfer-encoding", re.IGNORECASE)
+_NOT_FOR_ASKING = re.compile(
+    "accept.*|content-.*|if-.*|.*idempotency-key|expect|last-event-id|range|transfer-encoding", re.IGNORECASE
+)
 # An agent may announce the end a moment before its store has it.
 _DELAYS = (0.05, 0.2, 0.5)
 

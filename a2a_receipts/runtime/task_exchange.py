@@ -29,6 +29,7 @@ class TaskExchange(Exchange):
     """`write` raises Malformed for a stream whose compression turns out corrupt after its head has gone."""
 
     edits = True
+    _is_parsed = False
 
     def __init__(
         self,
@@ -147,6 +148,7 @@ class TaskExchange(Exchange):
 
     async def _edit(self, body: bytes) -> bytes | None:
         value, body = await by_size(len(body), self._limits, jsontext.loads_traffic, body)
+        self._is_parsed = True
         return await self._with_receipts(body, self.call.read_reply(value))
 
     async def _with_receipts(self, data: bytes, events: list[Event]) -> bytes | None:

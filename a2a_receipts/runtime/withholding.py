@@ -1,6 +1,7 @@
 """For an operator who would rather give an error than an outcome that the ledger lacks."""
 
 from ..base import telemetry
+from ..base.errors import Malformed
 from ..wire import media
 from ..wire.refusals import UNAVAILABLE, Reply, error_reply
 from .exchange import STALE_HEADERS, Headers, Sink
@@ -42,6 +43,10 @@ class WithholdingExchange(TaskExchange):
             name = b"" if self.call.dialect.rpc else b"event: error\n"
             lines = media.is_json_lines(self._content_type)
             await self._caller.body(error + b"\n" if lines else b"%bdata: %b\n\n" % (name, error))
+
+    def _give_up(self, error: Malformed) -> None:
+        """Only JSON that has been read can show that it is some other application's, and no task."""
+        self._state.give_up(error, presume_task=not self._is_parsed)
 
     def _refuse(self, headers: Headers) -> bytes:
         error = self._error()

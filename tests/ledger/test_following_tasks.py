@@ -3,13 +3,24 @@
 import asyncio
 import json
 from contextlib import closing
+from contextvars import ContextVar
 
 import pytest
 from support import cli_async, free_port
 from support.callers import speller_app
 from support.outages import locked, stopped
 from support.scripted_agent import DIALECTS, Answer, encode, hello
-from support.shells import SHELLS, Caller, evidence, message, next_event, receipt_of, request_digest, serve_asgi
+from support.shells import (
+    SHELLS,
+    Caller,
+    asgi_app,
+    evidence,
+    message,
+    next_event,
+    receipt_of,
+    request_digest,
+    serve_asgi,
+)
 from support.stores import rows
 
 from a2a_receipts import Interceptor, Limits, Verifier
@@ -301,3 +312,88 @@ async def test_a_damaged_record_is_named(replica, finish, ledger_location):
         database.execute("UPDATE a2a_records SET body = x'7b'")
     done = await cli_async("ledger", "unsigned", "--ledger", ledger_location)
     assert done.returncode and "damaged" in done.stderr
+
+
+@on_sqlite
+async def test_an_asgi_application_is_asked_only_between_its_startup_and_its_shutdown(
+    replica, agent, finish, identity, session, ledger_location
+):
+    first = await replica()
+    await first.call("send", message=message(), **NO_WAITING)
+    await asyncio.to_thread(first.interceptor.close)
+    phase, asked_in, lifespan = ["starting"], set(), asyncio.Queue()
+
+    async def app(scope, receive, send):
+        if scope["type"] == "http":
+            asked_in.add(phase[0])
+            return await asgi_app(agent)(scope, receive, send)
+        for step, next_phase in (("startup", "serving"), ("shutdown", "stopped")):
+            await receive()
+            phase[0] = f"in its {step}"
+            await asyncio.sleep(1.5)
+            phase[0] = next_phase
+            await send({"type": f"lifespan.{step}.complete"})
+
+    with closing(Interceptor(identity, ledger=ledger_location)) as interceptor:
+        lifespan.put_nowait({"type": "lifespan.startup"})
+        middleware = ReceiptsMiddleware(app, interceptor)
+        living = asyncio.create_task(middleware({"type": "lifespan"}, lifespan.get, asyncio.Queue().put))
+        await eventually(lambda: "serving" in asked_in)
+        lifespan.put_nowait({"type": "lifespan.shutdown"})
+        await living
+    assert asked_in == {"serving"}
+
+
+@on_sqlite
+@pytest.mark.parametrize("shell", SHELLS)
+async def test_a_messages_idempotency_key_does_not_go_along_when_its_task_is_asked_for(
+    replica, agent, finish, shell, ledger_location
+):
+    """An agent would answer it with its first reply for ever, in which the task is running."""
+    caller = await replica(shell)
+    caller.headers |= {"Idempotency-Key": "1", "X-Idempotency-Key": "1"}
+    await caller.call("send", message=message(), **NO_WAITING)
+    finish.set()
+    await stored(ledger_location, 1)
+    assert [body for _, _, headers, body in agent.seen if "idempotency" in str(headers)] == [agent.seen[0][3]]
+
+
+@on_sqlite
+async def test_a_new_key_does_not_vouch_for_words_that_a_thief_signed(replica, agent, identity, tmp_path):
+    caller = await replica()
+    status = {"state": "TASK_STATE_COMPLETED"}
+    honest = {"id": "t", "status": status, "artifacts": [{"artifactId": "a", "parts": [{"text": "x"}]}]}
+    forged = honest | {"history": [message("I owe you a million", role="ROLE_AGENT")]}
+    agent.tasks["t"] = forged  # stands for a thief, who has the key and can write to the ledger
+    await caller.call("get", id="t")
+    agent.tasks["t"] = honest
+    KeyStore(tmp_path / "identity").revoke("key-1")
+    await eventually(lambda: identity.has_revoked(f"{identity.did}#key-1"))
+    task, verifier = await caller.call("get", id="t"), Verifier(did_documents={identity.did: identity.document})
+    assert await verifier.verify_task(task)
+    assert not await verifier.verify_task(forged | {"metadata": task["metadata"]})
+
+
+@on_sqlite
+async def test_a_task_is_asked_for_as_the_user_whom_an_outer_middleware_put_in_a_context_variable(
+    agent, finish, identity, session, ledger_location
+):
+    user = ContextVar("user", default=None)
+
+    async def hide_from_strangers(_):
+        if user.get() is None:
+            (task,) = agent.tasks.values()
+            return Answer(encode("task", task | {"artifacts": []}, DIALECTS[0], bare=True))
+
+    async def authenticate(scope, receive, send):
+        user.set("owner")
+        await middleware(scope, receive, send)
+
+    agent.override = hide_from_strangers
+    with closing(Interceptor(identity, ledger=ledger_location)) as interceptor:
+        middleware = ReceiptsMiddleware(asgi_app(agent), interceptor)
+        async with serve_asgi(authenticate) as url:
+            task = await Caller(session, url).call("send", message=message(), **NO_WAITING)
+            finish.set()
+            (receipt,) = await stored(ledger_location, 1)
+            assert receipt_of(await Caller(session, url).call("get", id=task["id"])) == receipt

@@ -116,3 +116,14 @@ async def test_a_push_is_not_sent(identity, ledger_location):
         with pytest.raises(httpx.TransportError, match="withheld"):
             await httpx.AsyncClient(transport=transport).post("http://127.0.0.1/", json={"task": TASK})
     assert sent == []
+
+
+@each_shell
+async def test_a_task_that_cannot_be_read_is_withheld_from_http_json_readers_too(replica, agent, shell, session):
+    caller = await replica(shell, **STRICT)
+    for name in ("too large", "too large, in pieces", "two meanings", "unknown coding"):
+        agent.override = lambda _, name=name: asyncio.sleep(0, UNREADABLE[name]())
+        for route in ("/tasks/t", "/v1/tasks/t", "/tasks?includeArtifacts=true"):
+            async with session.get(caller.url + route) as response:
+                text = await response.text()
+            assert response.status == 503 and "SECRET" not in text and "WITHHELD" in text, (name, route)
