@@ -24,7 +24,13 @@ from .incoming import Incoming
 AskWith = Callable[[CIMultiDict[str], str, str, bytes | None], Awaitable[bytes]]
 FollowHeaders = Mapping[str, str] | str | os.PathLike[str]
 
-_LIKE_A_CREDENTIAL = re.compile("auth|cookie|key|token|secret|session|assertion", re.IGNORECASE)
+# Any other header or query parameter may be how the agent knows its caller.
+_NAMES_NOBODY = re.compile(
+    "accept.*|content-.*|sec-.*|host|user-agent|connection|keep-alive|te|transfer-encoding|expect|cache-control|pragma"
+    "|origin|referer|priority|via|forwarded|x-forwarded-(for|host|port|proto)|x-real-ip|(x-)?a2a-(version|extensions)"
+    "|traceparent|tracestate|x-request-id|x-amzn-trace-id|x-cloud-trace-context|.*idempotency-key",
+    re.IGNORECASE,
+)
 _HEADER_LINE = re.compile(r"([\w!#$%&'*+.^`|~-]+):[ \t]*([ -~]+)", re.ASCII)
 
 
@@ -40,7 +46,8 @@ class Way:
 
     @property
     def had_credential(self) -> bool:
-        return bool(_LIKE_A_CREDENTIAL.search(" ".join([*self._headers, self._query])))
+        parameters = [each.partition("=")[0] for each in self._query.split("&") if each]
+        return not all(map(_NAMES_NOBODY.fullmatch, [*self._headers, *parameters]))
 
     @property
     def size(self) -> int:

@@ -87,11 +87,7 @@ class TaskExchange(Exchange):
         self._turn = asyncio.Lock()
         for name in (*STALE_HEADERS, "Content-Length"):
             headers.popall(name, None)
-        try:
-            await sink.head(headers)
-        except ConnectionError:
-            if not self.outlasts_caller:  # the first event will name the task, and then fail to go out as well
-                raise
+        await self._to_caller(sink.head(headers))
 
     async def write(self, chunk: bytes) -> None:
         if self._inflater is None:
@@ -110,6 +106,13 @@ class TaskExchange(Exchange):
                 await self._pass_frames(None)
         await super().finish()
 
+    async def _to_caller(self, sending: Awaitable[None]) -> None:
+        try:
+            await sending
+        except ConnectionError:
+            if not self.outlasts_caller:  # the first event will name the task, and then fail to go out as well
+                raise
+
     async def _pass_frames(self, chunk: bytes | None) -> None:
         if (framer := self._framer) is None:
             return await self._sink.body(chunk) if chunk else None
@@ -122,7 +125,7 @@ class TaskExchange(Exchange):
                 data = await self._edit_frame(frame) if frame.data else frame.raw
                 if room.reading.size:
                     room.keep_only((_COPIES + 1) * len(data))
-                await self._sink.body(data)
+                await self._to_caller(self._sink.body(data))
                 room.reading.shrink()
         except Malformed as error:
             self._give_up(error)

@@ -397,3 +397,32 @@ async def test_a_task_is_asked_for_as_the_user_whom_an_outer_middleware_put_in_a
             finish.set()
             (receipt,) = await stored(ledger_location, 1)
             assert receipt_of(await Caller(session, url).call("get", id=task["id"])) == receipt
+
+
+@on_sqlite
+@pytest.mark.parametrize("header", ["X-Forwarded-User", "X-Amzn-Oidc-Data"])
+async def test_after_a_restart_no_task_is_asked_for_as_a_stranger_whatever_named_its_owner(
+    replica, agent, finish, header, ledger_location
+):
+    first = await replica("asgi")
+    first.headers[header] = "owner"
+    await first.call("send", message=message(), **NO_WAITING)
+    await asyncio.to_thread(first.interceptor.close)
+    await replica()
+    await unsigned_because(ledger_location, "follow_headers")
+    assert all(header.lower() in headers for _, _, headers, _ in agent.seen)
+
+
+@on_sqlite
+@pytest.mark.parametrize("shell", ["asgi", "proxy"])  # the tests' aiohttp server cancels its handler
+async def test_a_keep_alive_for_a_caller_who_has_left_loses_no_outcome(replica, agent, shell, ledger_location):
+    async def script(turn):
+        for _ in range(3):
+            await asyncio.sleep(0.2)
+            turn.raw(b": ping\n\n")
+        await hello(turn)
+
+    agent.script, agent.opens_with_task = script, False
+    async with (await replica(shell)).request("stream", message=(asked := message())) as response:
+        response.close()
+    assert [requests_in(each) for each in await stored(ledger_location, 1)] == [[request_digest(asked)]]

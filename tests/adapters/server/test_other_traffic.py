@@ -125,11 +125,23 @@ async def test_websockets_pass_the_aiohttp_middleware(identity, session, path):
         assert await socket.receive_str() == "HI"
 
 
-@pytest.mark.parametrize("kind", ["websocket", "lifespan"])
-async def test_other_asgi_scopes_are_handed_on(identity, kind):
+async def test_an_asgi_lifespan_is_handed_on(identity):
+    async def app(scope, receive, send):
+        for _ in range(2):
+            await send({"type": (await receive())["type"] + ".complete", "scope": scope})
+
+    scope, heard, told, steps = {"type": "lifespan"}, asyncio.Queue(), asyncio.Queue(), ("startup", "shutdown")
+    for step in steps:
+        heard.put_nowait({"type": f"lifespan.{step}"})
+    await ReceiptsMiddleware(app, Interceptor(identity))(scope, heard.get, told.put)
+    for step in steps:
+        assert (sent := told.get_nowait())["type"] == f"lifespan.{step}.complete" and sent["scope"] is scope
+
+
+async def test_an_asgi_websocket_is_handed_on(identity):
     async def app(*arguments):
         given.extend(arguments)
 
-    given, arguments = [], [{"type": kind}, object(), object()]
+    given, arguments = [], [{"type": "websocket"}, object(), object()]
     await ReceiptsMiddleware(app, Interceptor(identity))(*arguments)
     assert given == arguments
