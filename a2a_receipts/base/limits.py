@@ -59,7 +59,7 @@ class Limits:
 
     # DID documents
     document_bytes: int = 256 * KIB
-    did_log_bytes: int = 4 * MIB
+    did_log_bytes: int = 3 * MIB  # parsed, such a log just fits its half of the cache
     fetch_seconds: float = 5.0
     document_seconds: float = 300.0  # the longest that a revocation can go unseen
     stale_document_seconds: float = 0.0  # how much longer a document may serve while its host fails

@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from ..base.atomic import has_file_modes
-from ..signing.keystore import KeyStore
+from ..signing.keystore import UPDATE_KEY_NAME, KeyStore
 from .passphrase import needed_passphrase
 
 
@@ -14,9 +14,18 @@ def add_folder_option(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def unlocked(folder: Path) -> KeyStore:
+def add_update_key_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--update-key",
+        type=Path,
+        metavar="PEM",
+        help=f"for a did:webvh, the key that signs its log (default: {UPDATE_KEY_NAME} in the folder)",
+    )
+
+
+def unlocked(folder: Path, update_key: Path | None = None) -> KeyStore:
     """Asks at a terminal for a passphrase that is needed and is not in the environment."""
-    return KeyStore(folder, needed_passphrase(folder))
+    return KeyStore(folder, needed_passphrase(folder), update_key=update_key)
 
 
 def open_to_all(key_file: Path) -> str | None:

@@ -6,35 +6,44 @@ import os
 from ..base.encoding import printable
 from ..base.errors import ConfigError
 from ..did.web import as_web
-from ..signing.keystore import KeyStore
+from ..signing.keystore import UPDATE_KEY_NAME, KeyStore
 from ..signing.signer import PASSPHRASE_VARIABLE
 from . import ACCEPTED
+from .identity_folder import add_update_key_option
 from .passphrase import ask_passphrase
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--did", required=True, help="such as did:web:agent.example; a bare did:key is completed by the new key")
+    add("--did", required=True, help="did:web:HOST; or did:webvh:HOST or a bare did:key, which are completed")
     add("--dir", default="identity", help="the folder to write (default: identity)")
     add("--alg", default="Ed25519", help="Ed25519 (the default), ML-DSA-65, or an installed profile")
     add("--ask-passphrase", action="store_true", help=f"encrypt the key; setting {PASSPHRASE_VARIABLE} does so too")
+    add_update_key_option(parser)
 
 
 def run(args: argparse.Namespace) -> int:
     if not args.dir:
         raise ConfigError("--dir is empty; name a folder")
     passphrase = ask_passphrase(twice=True) if args.ask_passphrase else None
-    stored = KeyStore(args.dir, passphrase).create(args.did, args.alg)
-    key, document = (printable(os.path.join(args.dir, name), 1000) for name in ("key-1.pem", "did.json"))
+    store = KeyStore(args.dir, passphrase, update_key=args.update_key)
+    stored = store.create(args.did, args.alg)
+    public = store.document_path.name
+    key, document = (printable(os.path.join(args.dir, name), 1000) for name in ("key-1.pem", public))
     encrypted = passphrase or os.environ.get(PASSPHRASE_VARIABLE)
     print(f"Made {stored.did} ({stored.alg})")
     print(f"  {key}  the private key, {'encrypted' if encrypted else 'not encrypted'}; keep it secret")
-    print(f"  {document}   its DID document, which is public")
-    if web := as_web(stored.did):
-        print(f"Publish did.json at {web.url}")
+    if stored.history:
+        update_key = printable(str(args.update_key or os.path.join(args.dir, UPDATE_KEY_NAME)), 1000)
+        print(f"  {document}  the signed log of its DID documents, which is public")
+        print(f"  {update_key}  the key that adds to the log; back it up, and keep it off the server")
+    else:
+        print(f"  {document}   its DID document, which is public")
+    if (web := as_web(stored.did)) and (stored.history or not web.scid):
+        print(f"Publish {public} at {web.url}")
         print("The middleware and the proxy serve it there, if the agent answers at that address.")
         if web.folder[1:].partition("/")[0].isdigit():
-            print(f"A colon starts a path. If you meant a port, write did:web:{web.host}%3APORT.")
+            print(f"A colon starts a path. If you meant a port, write {web.method}:{web.host}%3APORT.")
         if "." not in web.host or web.host.replace(".", "").isdigit():
             print(f"Verifiers do not fetch from {web.host} unless they allow it, as with --allow-host.")
     elif stored.did.startswith("did:key:"):

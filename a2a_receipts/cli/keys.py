@@ -1,17 +1,19 @@
-"""a2a-receipts keys list, rotate and revoke."""
+"""a2a-receipts keys list, rotate, revoke and replace-update-key."""
 
 import argparse
 import json
 import sys
+from pathlib import Path
 
 from ..base.encoding import b64url, printable
 from ..base.errors import ConfigError
+from ..base.limits import Limits
 from ..did.document import Key
 from ..did.web import as_web
 from ..signing.document_size import fits
 from ..signing.keystore import KeyStore, Stored, key_name
 from . import ACCEPTED, FAILED
-from .identity_folder import add_folder_option, open_to_all, unlocked
+from .identity_folder import add_folder_option, add_update_key_option, open_to_all, unlocked
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -35,6 +37,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
     revoke = action("revoke", "disown a key; every receipt that it ever signed becomes INVALID", _revoke)
     revoke.add_argument("key", metavar="KEY", help="its name, such as key-1, or its whole id")
     revoke.add_argument("--yes", "-y", action="store_true", help="do not ask")
+    replace = action("replace-update-key", "hand a did:webvh's log to a new update key", _replace_update_key)
+    replace.add_argument("new", type=Path, metavar="NEW", help="the file to write the new update key to")
+    for command in (rotate, revoke, replace):
+        add_update_key_option(command)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -63,11 +69,11 @@ def _status(stored: Stored, key: Key) -> str:
 
 
 def _rotate(args: argparse.Namespace) -> int:
-    store = unlocked(args.dir)
+    store = unlocked(args.dir, args.update_key)
     before = store.read()
     after = store.rotate(args.alg, prepare=args.prepare)
     if after.prepared:
-        print(f"{after.prepared} is in did.json, and {after.active} still signs.")
+        print(f"{after.prepared} is in {store.document_path.name}, and {after.active} still signs.")
         print(f"Upload {_upload(store, after)}, check it with `a2a-receipts doctor`,")
         print("then run `a2a-receipts keys rotate` to switch.")
     else:
@@ -94,13 +100,16 @@ def _revoke(args: argparse.Namespace) -> int:
     if not (args.yes or _confirmed(name)):
         print("Nothing was changed.", file=sys.stderr)
         return FAILED
-    after = (unlocked(args.dir) if signs else store).revoke(key.id)
+    after = (unlocked(args.dir, args.update_key) if signs or before.history else store).revoke(key.id)
     print(f"{name} is revoked." + (f" {after.active} signs from now on." if signs else ""))
     kept = {each.id for each in after.keys}
     if gone := [printable(key_name(each)) for each in before.keys if each.id not in kept]:
-        print(f"did.json was full, so these revoked keys left it. Their receipts stay INVALID: {', '.join(gone)}")
+        full = "The document" if after.history else "did.json"
+        print(f"{full} was full, so these revoked keys left it. Their receipts stay INVALID: {', '.join(gone)}")
     if not fits(after.document):
         print("Warning: did.json is larger than verifiers fetch; take out what you added to it.", file=sys.stderr)
+    if (log := after.history) and (len(log.log) > Limits.did_log_bytes or len(log.versions) > Limits.did_log_entries):
+        print("Warning: the log is larger than verifiers fetch, so all receipts are UNVERIFIABLE_KEY.", file=sys.stderr)
     print(f"Unless the agent serves it, upload {_upload(store, after)} now:")
     print(f"until then, {name} still verifies" + (" and new receipts are INVALID." if signs else "."))
     retired = [key_name(each) for each in after.keys if _status(after, each) == "retired"]
@@ -108,6 +117,16 @@ def _revoke(args: argparse.Namespace) -> int:
         print(f"Retired keys still verify. If the whole folder was taken, revoke these too: {', '.join(exposed)}")
     if signs:
         _warn_if_open(store, after.active)
+    return ACCEPTED
+
+
+def _replace_update_key(args: argparse.Namespace) -> int:
+    store = unlocked(args.dir, args.update_key)
+    after = store.replace_update_key(args.new)
+    new, old = (printable(str(path), 1000) for path in (args.new, store.update_key_path))
+    print(f"{new} signs the log from now on. Back it up, and delete {old}.")
+    print(f"Unless the agent serves it, upload {_upload(store, after)} now:")
+    print("until then, the old update key can still add to the published log.")
     return ACCEPTED
 
 
@@ -120,7 +139,10 @@ def _confirmed(name: str) -> bool:
 
 def _upload(store: KeyStore, stored: Stored) -> str:
     web = as_web(stored.did)
-    return printable(f"{store.document_path} to {web.url if web else 'where the DID resolves'}", 4000)
+    return printable(
+        f"{store.document_path} to {web.url if web and (stored.history or not web.scid) else 'where the DID resolves'}",
+        4000,
+    )
 
 
 def _warn_if_open(store: KeyStore, name: str) -> None:

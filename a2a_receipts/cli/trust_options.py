@@ -14,20 +14,18 @@ def add_resolver_options(parser: argparse.ArgumentParser) -> None:
         "--did-documents",
         type=Path,
         metavar="MAP",
-        help="a JSON map from DID to document, one document, or a folder of them; nothing else is consulted",
+        help="a map from DID to document, a document, a did.jsonl, or a folder of them; nothing else is consulted",
     )
     add(
         "--resolver",
         dest="resolvers",
         action="append",
         metavar="NAME",
-        help="use these resolvers instead of web, key and jwk",
+        help="use these resolvers instead of web, webvh, key and jwk",
     )
-    add(
-        "--allow-host", dest="allow_hosts", action="append", metavar="HOST", help="let did:web reach this internal host"
-    )
-    add("--ca-file", type=Path, metavar="PEM", help="also trust this CA for did:web")
-    add("--outbound-proxy", metavar="URL", help="fetch did:web documents through this proxy")
+    add("--allow-host", dest="allow_hosts", action="append", metavar="HOST", help="let a DID name this internal host")
+    add("--ca-file", type=Path, metavar="PEM", help="also trust this CA for did:web and did:webvh")
+    add("--outbound-proxy", metavar="URL", help="fetch DID documents and logs through this proxy")
 
 
 def add_policy_options(parser: argparse.ArgumentParser) -> None:

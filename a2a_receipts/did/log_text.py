@@ -13,6 +13,7 @@ from ..format import jsontext
 from .history import History, Version
 
 LOG_NAME, WITNESS_NAME = "did.jsonl", "did-witness.json"
+OWN_LIMITS = Limits(did_log_bytes=Limits.body_bytes)  # a revocation is written even if it passes the usual limit
 _LINE = re.compile(r"\S[^\n]*")
 
 
@@ -58,9 +59,9 @@ def read_files(path: Path, limits: Limits) -> tuple[str, str | None]:
 
 def own_history(path: Path) -> History:
     """The agent's own log, which is as trusted as its private key. So an agent runs without the extra."""
-    log, witness = read_files(path, Limits(did_log_bytes=Limits.body_bytes))  # a revocation may pass the usual limit
+    log, witness = read_files(path, OWN_LIMITS)
     try:
-        found = list(entries(log, Limits(did_log_bytes=Limits.body_bytes)))
+        found = list(entries(log, OWN_LIMITS))
         versions = [Version(each["versionId"], from_timestamp(each["versionTime"]), each["state"]) for each in found]
         did = versions[-1].document["id"]
     except Unresolvable as error:

@@ -68,7 +68,7 @@ class Resolvers:
         if (answer := await _first_answer(self._offline, did)) is None:
             return None
         document, source, history = answer
-        return Resolution(document, read_keys(document, did, self._profiles), source, history=history)
+        return Resolution(document, self._keys(document, did, history), source, history=history)
 
     async def fetch(self, did: str) -> Resolution:
         started = time.time()
@@ -84,12 +84,16 @@ class Resolvers:
         if len(text) > self._limits.document_bytes:
             raise Unresolvable(f"the DID document is larger than {self._limits.document_bytes} bytes")
         document = jsontext.loads(text)  # our own copy, which the resolver cannot change
-        keys = read_keys(document, did, self._profiles)
+        keys = self._keys(document, did, history)
         # Parsed, a document of tiny values or relative ids takes many times the room of its text.
         values = sum(text.count(mark) for mark in b"{[,:") + len(keys.keys) + len(keys.skipped)
         ids = sum(len(key.id) for key in keys.keys) + sum(len(method_id) for method_id, _ in keys.skipped)
         size = len(text) + ids + values * _BYTES_PER_VALUE + (room_for(history) if history else 0)
         return Resolution(document, keys, source, fetched_at, size, history)
+
+    def _keys(self, document: Any, did: str, history: History | None) -> KeySet:
+        keys = read_keys(document, did, self._profiles)
+        return KeySet([], []) if history and history.is_deactivated else keys
 
 
 def room_for(history: History) -> int:

@@ -52,6 +52,7 @@ _DOCUMENT_HEADERS = {
     "Cache-Control": "no-cache",
     "Access-Control-Allow-Origin": "*",
 }
+_LOG_HEADERS = _DOCUMENT_HEADERS | {"Content-Type": "text/jsonl"}
 _NO_CHECKPOINT = Reply(503, _DOCUMENT_HEADERS | {"Retry-After": "10"}, b'{"error": "no checkpoint can be made now"}')
 
 
@@ -93,7 +94,7 @@ class Server:
         if isinstance(ledger, SqlLedger):
             self._follower = Follower(identity.did, ledger, self._look, self._own_asking, limits)
         self._cards = CardWriter(identity, limits, requires_receipts=admission.mode == "require")
-        if web := as_web(identity.did):
+        if (web := as_web(identity.did)) and (identity.history or not web.scid):
             self._own_routes[unquote(web.document_path)] = partial(_document, identity)
         if ledger.durable:
             checkpoints = Checkpoints(identity, subject_card, ledger, limits)
@@ -234,6 +235,8 @@ def busy() -> Reply:
 
 
 async def _document(identity: Identity) -> Reply:
+    if history := identity.history:
+        return Reply(200, _LOG_HEADERS, history.log.encode())
     return Reply(200, _DOCUMENT_HEADERS, document_text(identity.document))
 
 

@@ -67,7 +67,7 @@ class Identity:
         store = KeyStore(folder, passphrase)
         stored = store.read()
         identity = cls(stored.did, store.signer(stored), key_id=stored.active, document=stored.document)
-        identity._store = store
+        identity._store, identity._history = store, stored.history
         return identity
 
     @classmethod
@@ -155,7 +155,7 @@ class Identity:
             if stored.did != self.did:
                 raise ConfigError(f"{self._store.folder} now holds another DID; restart to use it")
             # A revocation is published even if the next key will not open.
-            self._document, self._keys = stored.document, stored.keys
+            self._document, self._keys, self._history = stored.document, stored.keys, stored.history
             self._adopt(self._store.signer(stored), stored.active, stored.document)
             self._stamp = stamp
 

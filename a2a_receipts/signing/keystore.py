@@ -3,6 +3,9 @@
 did.json is the record of public keys, key-N.pem are the private ones, and identity.json names the one that signs.
 Each file is replaced atomically, in that order: key, document, pointer. So a crash at any point leaves a folder
 whose signing key is published.
+
+A did:webvh has its log, did.jsonl, in the place of did.json. Each change to the document is a new entry, signed by
+the update key. That key signs nothing else, and only commands that change the log open it.
 """
 
 import json
@@ -11,25 +14,32 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from copy import deepcopy
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from ..base.atomic import create_file, only_writer, replace_file
 from ..base.encoding import printable
 from ..base.errors import ConfigError, Unresolvable
 from ..base.limits import Limits
 from ..did.document import Key, KeySet, read_keys
+from ..did.history import History
+from ..did.log_text import LOG_NAME, own_history, require_library
 from ..did.material import public_jwk
-from ..did.web import WebDid
+from ..did.web import SCID, WebDid
 from ..format import jsontext
 from ..format.did_syntax import require_did
 from ..format.profile import BUILT_IN, Profile, load_profiles
 from .document_size import document_text, has_room_to_spare, shrink_to_fit
 from .signer import PASSPHRASE_VARIABLE, LocalSigner, from_pem, is_encrypted, to_pem
 
+if TYPE_CHECKING:
+    from .did_log import DidLog
+
 T = TypeVar("T")
 
 VERSION = 1
+UPDATE_KEY_NAME = "update-key.pem"
 _KEY_NAME = re.compile(r"key-([0-9]{1,9})")
 
 
@@ -40,6 +50,7 @@ class Stored(NamedTuple):
     document: dict[str, Any]
     keys: list[Key]
     prepared: str | None = None  # published, and to sign after the next rotation
+    history: History | None = None
 
 
 def key_name(key: Key) -> str:
@@ -71,34 +82,53 @@ def publish(document: dict[str, Any], name: str, profile: Profile, public_key: b
 
 
 class KeyStore:
-    def __init__(self, folder: str | os.PathLike[str], passphrase: str | None = None) -> None:
+    def __init__(
+        self,
+        folder: str | os.PathLike[str],
+        passphrase: str | None = None,
+        *,
+        update_key: str | os.PathLike[str] | None = None,
+    ) -> None:
         self.folder = Path(folder).absolute()
         self._passphrase = passphrase or os.environ.get(PASSPHRASE_VARIABLE) or None
         self._pointer, self.document_path = self.folder / "identity.json", self.folder / "did.json"
+        self._names_update_key = update_key is not None
+        self.update_key_path = self.folder / UPDATE_KEY_NAME if update_key is None else Path(update_key).absolute()
         self._watched = str(self._pointer), str(self.document_path)
         self._last_opened: tuple[bytes, Any] | None = None  # a key file, and its key or why it did not open
 
     def create(self, did: str, alg: str = "Ed25519") -> Stored:
-        """`did` may be the bare "did:key", which the new key completes."""
+        """`did` may be the bare "did:key", or a did:webvh without its SCID. The new identity completes either."""
         profile = load_profiles([alg])[alg]
         private_key, name = profile.generate(), "key-1"
         public_key = LocalSigner(private_key, {alg: profile}).public_key
-        if did == "did:key":
+        begins_log = did.startswith("did:webvh:") and not SCID.fullmatch(did.split(":")[2])
+        if begins_log:
+            _check_new_did(require_did(did).replace(":webvh:", f":webvh:Qm{'1' * 44}:", 1))
+            did = did.replace(":webvh:", ":webvh:{SCID}:", 1)
+        elif did == "did:key":
             name = multikey(profile, public_key)
             did = f"did:key:{name}"
         else:
             _check_new_did(did)
+        if self._names_update_key and not begins_log:
+            raise ConfigError("only a new did:webvh has an update key; write the DID like did:webvh:agent.example")
+        document = new_document(did)
+        publish(document, name, profile, public_key)
+        files = [(self.key_path(name), to_pem(private_key, self._passphrase), 0o600)]
+        if begins_log:
+            log = _did_log().begin(document, update_key := _new_update_key())
+            files.append((self.update_key_path, to_pem(update_key, self._passphrase), 0o600))
+            files.append((self.folder / LOG_NAME, log.text.encode(), 0o644))
+            did = log.did
+        else:
+            files.append((self.folder / "did.json", document_text(document), 0o644))
+        files.append((self._pointer, _pointer_text(Stored(did, name, alg, document, [])), 0o644))
         with self._writing(create=True), ExitStack() as undo:
-            if taken := [path for path in (self._pointer, self.document_path) if path.exists()]:
+            if taken := [path for path in (self._pointer, self.folder / "did.json", files[-2][0]) if path.exists()]:
                 raise ConfigError(f"{taken[0]} already exists, and an identity is never overwritten")
-            document = new_document(did)
-            publish(document, name, profile, public_key)
-            for path, data, mode in (
-                (self.key_path(name), to_pem(private_key, self._passphrase), 0o600),
-                (self.document_path, document_text(document), 0o644),
-                (self._pointer, _pointer_text(Stored(did, name, alg, document, [])), 0o644),
-            ):
-                create_file(path, data, mode)
+            for path, data, mode in files:
+                _create(path, data, mode)
                 undo.callback(path.unlink)  # half an identity would stand in the way of the next attempt
             undo.pop_all()
         return self.read()
@@ -113,8 +143,15 @@ class KeyStore:
             raise ConfigError(f"{self._pointer} has version {version}; this release reads {VERSION}")
         did, active, alg = (self._member(pointer, name, str) for name in ("did", "active_key", "alg"))
         prepared = None if pointer.get("prepared_key") is None else self._member(pointer, "prepared_key", str)
-        did, document = require_did(did), jsontext.load_file(self.document_path)
-        return Stored(did, active, alg, document, self._keys(document, did, alg).keys, prepared)
+        # A did:webvh whose log is kept by other tools has a did.json here, as any other method has.
+        has_log = require_did(did).startswith("did:webvh:") and (
+            (self.folder / LOG_NAME).exists() or not (self.folder / "did.json").exists()
+        )
+        self.document_path = self.folder / (LOG_NAME if has_log else "did.json")
+        self._watched = str(self._pointer), str(self.document_path)
+        history = own_history(self.document_path) if has_log else None
+        document = deepcopy(history.versions[-1].document) if history else jsontext.load_file(self.document_path)
+        return Stored(did, active, alg, document, self._keys(document, did, alg).keys, prepared, history)
 
     def signer(self, stored: Stored) -> LocalSigner:
         return LocalSigner(self._open_key(self.key_path(stored.active)), load_profiles([stored.alg]))
@@ -137,7 +174,7 @@ class KeyStore:
         with self._writing():
             stored = self.changeable()
             if stored.prepared is None:
-                key = self._add_key(stored, alg or stored.alg, revoking=False)
+                key = self._add_key(stored, self._open_log(stored), alg or stored.alg, revoking=False)
             else:
                 key = self._prepared_key(stored, stored.prepared, alg)
             if prepare:
@@ -156,17 +193,45 @@ class KeyStore:
             name = key_name(self.find(stored, name))
             if not _methods(stored, name):
                 raise ConfigError(f"{name} is not under verificationMethod by that id; edit {self.document_path}")
+            log = self._open_log(stored)
             if name == stored.active:
                 if stored.prepared:
                     _mark_revoked(stored, stored.prepared)
-                successor = self._add_key(stored, stored.alg, revoking=True)
+                successor = self._add_key(stored, log, stored.alg, revoking=True)
                 self._point(stored._replace(active=key_name(successor), prepared=None))
             elif name == stored.prepared:
                 self._point(stored._replace(prepared=None))
             _mark_revoked(stored, name)
             shrink_to_fit(stored.document, stored.alg)
-            replace_file(self.document_path, document_text(stored.document))
+            self._write_document(stored, log)
         return self.read()
+
+    def replace_update_key(self, path: Path) -> Stored:
+        """Hands the log to a new update key, in a new file. The old key can add nothing after that."""
+        with self._writing():
+            if (log := self._open_log(stored := self.read())) is None:
+                raise ConfigError(f"only a did:webvh whose log is in {self.folder} has an update key")
+            protected = is_encrypted(self._read_key(self.update_key_path))
+            _create(path, to_pem(update_key := _new_update_key(), self._passphrase if protected else None), 0o600)
+            log.hand_over(update_key)
+            self._write_document(stored, log)
+        return self.read()
+
+    def _open_log(self, stored: Stored) -> "DidLog | None":
+        """Called before anything is written, so that a missing or wrong update key changes nothing."""
+        if stored.history is None:
+            return None
+        if not self.update_key_path.exists():
+            raise ConfigError(
+                f"{self.update_key_path} is missing, and only the update key can add to {LOG_NAME}; "
+                "name it with --update-key"
+            )
+        return _did_log().resume(stored.history, self._open_key(self.update_key_path))
+
+    def _write_document(self, stored: Stored, log: "DidLog | None") -> None:
+        if log:
+            log.append(stored.document)
+        replace_file(self.document_path, log.text.encode() if log else document_text(stored.document))
 
     @staticmethod
     def find(stored: Stored, name: str) -> Key:
@@ -192,7 +257,7 @@ class KeyStore:
             raise ConfigError(f"{self._pointer}: {name} must be {wanted}, not {printable(json.dumps(value))}")
         return value
 
-    def _add_key(self, stored: Stored, alg: str, *, revoking: bool) -> Key:
+    def _add_key(self, stored: Stored, log: "DidLog | None", alg: str, *, revoking: bool) -> Key:
         # A running agent must be able to open the new key as it did the last: same passphrase, owner and mode.
         model, protected = self._model_key(stored), self.is_protected(stored)
         if model and protected:
@@ -211,9 +276,14 @@ class KeyStore:
                 f"{self.document_path} would pass the {Limits.document_bytes} bytes that verifiers fetch; "
                 "take out keys whose receipts you no longer need"
             )
+        elif log and not log.has_room_to_spare():
+            raise ConfigError(
+                f"{self.document_path} has half the size that verifiers fetch, and the rest is kept for revocations; "
+                "keep it published, and make a new identity"
+            )
         pem = to_pem(private_key, self._passphrase if protected else None)
         create_file(self.key_path(name), pem, None if model else 0o600, like=model or self._pointer)
-        replace_file(self.document_path, document_text(stored.document))
+        self._write_document(stored, log)
         return Key(f"{stored.did}#{name}", alg, public_key, math.inf, True)
 
     def _prepared_key(self, stored: Stored, name: str, alg: str | None) -> Key:
@@ -276,6 +346,25 @@ class KeyStore:
             raise ConfigError(f"{self.folder}: {error.strerror}") from None
 
 
+def _did_log() -> "type[DidLog]":
+    require_library()
+    from .did_log import DidLog
+
+    return DidLog
+
+
+def _new_update_key() -> Any:
+    return load_profiles(["Ed25519"])["Ed25519"].generate()
+
+
+def _create(path: Path, data: bytes, mode: int) -> None:
+    """The update key may lie outside the folder, so an error names the file."""
+    try:
+        create_file(path, data, mode)
+    except OSError as error:
+        raise ConfigError(f"{path}: {error.strerror}") from None
+
+
 def _ids(stored: Stored, name: str) -> tuple[str, str]:
     return f"{stored.did}#{name}", f"#{name}"
 
@@ -302,7 +391,7 @@ def _check_new_did(did: str) -> None:
     require_did(did)
     if did.startswith(("did:key:", "did:jwk:")):
         raise ConfigError("that DID already names a key; for a new self-certifying one, give just did:key")
-    if did.startswith("did:web:"):
+    if did.startswith(("did:web:", "did:webvh:")):
         try:
             WebDid(did)
         except Unresolvable as error:

@@ -27,7 +27,11 @@ class Expectations:
         self._pins = _read_pins(issuer) if isinstance(issuer, Mapping) else {}
 
     def may_speak_for(self, url: URL, did: str) -> bool:
-        """An issuer that the user pinned, or else a did:web on the origin dialled."""
+        """An issuer that the user pinned, or else a did:web or did:webvh on the origin dialled.
+
+        Any SCID will do, since the DID resolves only if that origin serves the log which the SCID stands for.
+        A saved log does not show this, so a caller that judges by one must have the issuer pinned.
+        """
         if pinned := self._pinned(url):
             return did == pinned
         web = as_web(did)
@@ -35,7 +39,7 @@ class Expectations:
 
     def judge_issuer(self, verdict: Verdict, url: URL, did: str) -> Verdict:
         if not self.may_speak_for(url, did):
-            why = f"{did} is neither an issuer that you pinned nor a did:web on {url.origin()}"
+            why = f"{did} is neither an issuer that you pinned nor a did:web or did:webvh on {url.origin()}"
             return verdict.refused(RefusalCode.UNEXPECTED_ISSUER, why)
         if self._pinned(url) or _lies_above(did, url):
             return verdict

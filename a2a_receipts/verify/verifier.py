@@ -145,16 +145,19 @@ class Verifier:
         self, did: str, has_key: Callable[[Resolution], bool] = bool, key: bytes | None = None
     ) -> Resolution:
         """Raises Unresolvable, also for a deactivated DID."""
-        found = await self._find(did, lambda cached: cached.is_deactivated or has_key(cached), key)
+        found = await self.find(did, lambda cached: cached.is_deactivated or has_key(cached), key)
         if found.is_deactivated:
             raise Unresolvable(DEACTIVATED)
         return found
 
     async def history(self, did: str) -> History | None:
         """The DID's checked log, even if it is deactivated. None if it resolves without one. Raises Unresolvable."""
-        return (await self._find(did, bool, None)).history
+        return (await self.find(did)).history
 
-    async def _find(self, did: str, has_key: Callable[[Resolution], bool], key: bytes | None) -> Resolution:
+    async def find(
+        self, did: str, has_key: Callable[[Resolution], bool] = bool, key: bytes | None = None
+    ) -> Resolution:
+        """As `resolve`, but it also finds a deactivated DID, which has no keys."""
         if found := await self._resolvers.look_up(did):
             return found
         if not self._resolvers.can_fetch:

@@ -4,6 +4,7 @@ import asyncio
 from contextlib import asynccontextmanager, suppress
 
 from a2a_receipts.resolvers.web import WebResolver
+from a2a_receipts.resolvers.webvh import WebvhResolver
 from aiohttp import web
 
 from a2a_receipts import Identity, Limits, Verifier
@@ -16,11 +17,12 @@ async def receipt_of(identity):
 
 
 class DidHost:
-    def __init__(self, folder, port, tls, path):
+    def __init__(self, folder, port, tls, path, method):
         self.port, self.folder, self._tls = port, folder, tls
-        self.did = f"did:web:localhost%3A{port}{path}"
-        self.identity = Identity.create(folder, self.did)
+        self.identity = Identity.create(folder, f"did:{method}:localhost%3A{port}{path}")
+        self.did = self.identity.did
         self.store = KeyStore(folder)
+        self.store.read()
         self.flags = ["--allow-host", "localhost", "--ca-file", tls.ca_file]
         self.paths = []
         self.behaviour = None  # a handler that answers in place of the document
@@ -37,17 +39,17 @@ class DidHost:
 
     def verifier(self, *, policy=None, proxy=None, **limits):
         limits = Limits(**limits)
-        resolver = WebResolver(allow_hosts=["localhost"], ca_file=self._tls.ca_file, proxy=proxy, limits=limits)
-        return Verifier([resolver], policy=policy, limits=limits)
+        settings = {"allow_hosts": ["localhost"], "ca_file": self._tls.ca_file, "proxy": proxy, "limits": limits}
+        return Verifier([WebResolver(**settings), WebvhResolver(**settings)], policy=policy, limits=limits)
 
     async def receipt(self):
         return await receipt_of(self.identity)
 
 
 @asynccontextmanager
-async def did_host(folder, tls, path=""):
+async def did_host(folder, tls, path="", method="web"):
     listener = listening_socket()
-    host = DidHost(folder, listener.getsockname()[1], tls, path)
+    host = DidHost(folder, listener.getsockname()[1], tls, path, method)
     app = web.Application()
     app.router.add_get("/{path:.*}", host.handle)
     async with serve(app, listener=listener, tls=tls.server_context()):

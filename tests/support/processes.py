@@ -80,7 +80,7 @@ def echo_agent():
 def node(script):
     command = [program("node"), JS / script]
     if not (JS / "node_modules").exists():
-        pytest.skip("needs the official JS SDK: npm install --prefix tests/js")
+        pytest.skip("needs the JavaScript peers: npm install --prefix tests/js")
     return command
 
 

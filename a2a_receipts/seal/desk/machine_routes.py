@@ -31,6 +31,8 @@ class MachineRoutes:
 
     def routes(self) -> list[web.RouteDef]:
         at_home = as_web(self._desk.identity.did)
+        if at_home and at_home.scid and not self._desk.identity.history:  # other tools keep and publish its log
+            at_home = None
         return [
             web.post(PARK_PATH, self._park),
             web.post(DESK_ALERTS_PATH, self._take_alert),
@@ -81,5 +83,7 @@ class MachineRoutes:
         return web.Response(body=signed, content_type="application/json", headers=_PUBLIC)
 
     async def _document(self, _: web.Request) -> web.Response:
+        if history := await self._desk.run(lambda _: self._desk.identity.history):
+            return web.Response(body=history.log.encode(), content_type="text/jsonl", headers=_PUBLIC)
         text = await self._desk.run(lambda _: document_text(self._desk.identity.document))
         return web.json_response(body=text, headers=_PUBLIC)
