@@ -49,7 +49,8 @@ async def test_the_host_cannot_take_back_a_revocation(host):
     host.store.revoke("key-1")
     host.upload()
     assert (await verifier.verify(receipt)).reason == "KEY_REVOKED"
-    for host.served, why in ((before, "no longer has entry 3"), (host.served[:-20], "entry 3 of the log")):
+    for served, why in ((before, "no longer has entry 3"), (host.served[:-20], "entry 3 of the log")):
+        host.served = served
         verdict = await verifier.verify(receipt)
         assert verdict.result == "UNVERIFIABLE_KEY" and why in verdict.detail
 

@@ -45,7 +45,7 @@ def contents(folder):
 
 
 def test_the_commands_keep_a_log_that_didwebvh_ts_resolves(folder, tmp_path):
-    command, key, new_key = node("resolve_log.mjs"), tmp_path / "update.pem", tmp_path / "new.pem"
+    command, key, new_key = node("resolve_log.mjs", "didwebvh-ts"), tmp_path / "update.pem", tmp_path / "new.pem"
     assert run("init", "--did", "did:webvh:agent.example%3A8443:team", "--dir", folder, "--update-key", key).code == 0
     assert set(contents(folder)) == {"identity.json", "did.jsonl", "key-1.pem"}
     identity = Identity.load(folder)

@@ -77,10 +77,10 @@ def echo_agent():
     return running([sys.executable, shared("a2a/echo_agent.py"), port], port)
 
 
-def node(script):
+def node(script, package="@a2a-js/sdk"):
     command = [program("node"), JS / script]
-    if not (JS / "node_modules").exists():
-        pytest.skip("needs the JavaScript peers: npm install --prefix tests/js")
+    if not (JS / "node_modules" / package).exists():
+        pytest.skip(f"needs {package}: npm install --prefix tests/js")
     return command
 
 
