@@ -46,7 +46,7 @@ def command_surface(*words):
     command, usage = " ".join(["a2a-receipts", *words]), printed.getvalue().partition("\n\n")[0]
     yield command
     yield from (f"{command} {flag}" for flag in re.findall(r"--[a-z][a-z-]*", usage))
-    for subcommand in re.findall(r"^    ([a-z]+)(?:  +\S|$)", printed.getvalue(), re.M):
+    for subcommand in re.findall(r"^    ([a-z][a-z-]*)(?:  +\S|$)", printed.getvalue(), re.M):
         yield from command_surface(*words, subcommand)
 
 

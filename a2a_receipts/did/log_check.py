@@ -7,6 +7,7 @@ through the log is ours, since the library's refuses hosts such as x.com and lea
 2. A proof is an eddsa-jcs-2022 assertion, and a time is in UTC.
 3. The entry that first names witnesses needs their approval, and no witness counts twice.
 4. Whatever is decoded from base58, which takes quadratic time, has its proper length.
+5. No step takes long, since strangers' logs share a thread with everyone else's.
 
 One bad entry spoils the whole log, or damaging a revocation would bring the key back.
 """
@@ -31,6 +32,7 @@ from .web import SCID, WebDid
 
 METHOD = "did:webvh:1.0"
 _MOST_KEYS = 16  # in each list of update keys, of their hashes, or of proofs
+_MOST_VALUES = 20_000  # in the witness file, or in an entry, which is hashed again for each of its proofs
 _KEY = "z6Mk[1-9A-HJ-NP-Za-km-z]{44}"
 _VERSION_ID = re.compile(f"[1-9][0-9]{{0,8}}-{SCID.pattern}")
 _WITNESS = re.compile(f"did:key:{_KEY}")
@@ -144,6 +146,8 @@ def _check_shape(entry: dict[str, Any], *, is_first: bool) -> None:
         raise ValueError(f"it has more than {_MOST_KEYS} proofs, update keys or next key hashes")
     if not all(_matches(SCID, each) for each in hashes):
         raise ValueError("one of its nextKeyHashes is not a SHA-256 multihash")
+    if _has_more_values(entry, _MOST_VALUES // max(1, len(proofs))):
+        raise ValueError(f"it has more than {_MOST_VALUES} JSON values, counted once for each proof")
     for proof in proofs:
         _check_form(proof)
 
@@ -171,6 +175,8 @@ def _witness_proofs(text: str, limits: Limits) -> list[tuple[str, dict[str, Any]
         raise Unresolvable(f"{WITNESS_NAME} is unreadable: {error}") from None
     if not isinstance(listed, list):
         raise Unresolvable(f"{WITNESS_NAME} is not a JSON array")
+    if _has_more_values(listed, _MOST_VALUES):
+        raise Unresolvable(f"{WITNESS_NAME} has more than {_MOST_VALUES} JSON values")
     return [
         (each["versionId"], proof)
         for each in listed
@@ -178,6 +184,15 @@ def _witness_proofs(text: str, limits: Limits) -> list[tuple[str, dict[str, Any]
         for proof in _as_list(each.get("proof"))
         if isinstance(proof, dict)
     ]
+
+
+def _has_more_values(value: Any, most: int) -> bool:
+    values = [value]
+    for each in values:
+        values += each.values() if isinstance(each, dict) else each if isinstance(each, list) else ()
+        if len(values) > most:
+            return True
+    return False
 
 
 def _as_list(value: Any) -> list[Any]:

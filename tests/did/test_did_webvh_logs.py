@@ -96,6 +96,12 @@ def outside_the_commitment():
     return with_hash_of_next_key(log, new_key()).add(key=key, updateKeys=[key.multikey], nextKeyHashes=[])
 
 
+def signed_twice():
+    log = Log().add({"a": [0] * 10_000})
+    log.last.sign(log.key)
+    return log
+
+
 BROKEN = {
     "Update key not found": [
         lambda: Log().add(key=new_key()),
@@ -118,6 +124,7 @@ BROKEN = {
     "not found in previous": [outside_the_commitment],
     "different did:key": [lambda: Log(witness=witnessed_by(2, *[new_key()] * 2)), lambda: Log(witness=witnessed_by(0))],
     "more than 16": [lambda: Log().add(updateKeys=[new_key().multikey] * 17)],
+    "more than 20000 JSON values": [lambda: Log().add({"a": [0] * 20_000}), signed_twice],
     "not a SHA-256 multihash": [lambda: Log().add(nextKeyHashes=["z" * 100_000])],
 }
 
@@ -234,7 +241,7 @@ async def test_only_good_proofs_by_different_witnesses_for_this_log_count():
     assert await read(log.add(), [approvals(last, one, two), elsewhere, 7])
 
 
-@pytest.mark.parametrize(("text", "why"), [("[", "unreadable"), ("{}", "not a JSON array"), (" " * 2**19, "larger")])
+@pytest.mark.parametrize(("text", "why"), [("[", "unreadable"), ("{}", "not a JSON array"), (" " * 2**19, "larger"), (str([0] * 20_000), "JSON values")], ids=["cut", "object", "bytes", "values"])
 async def test_a_damaged_witness_file(text, why):
     with pytest.raises(Unresolvable, match=why):
         await read(Log(witness=witnessed_by(1, new_key())), text)

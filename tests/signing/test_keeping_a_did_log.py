@@ -60,7 +60,7 @@ def test_the_commands_keep_a_log_that_didwebvh_ts_resolves(folder, tmp_path):
 
     versions = identity.history.versions
     assert len(versions) == 4 and versions[-1].time <= time.time()
-    for version, at in ((versions[-1], []), (versions[1], [timestamp(versions[1].time + 0.5)])):
+    for version, at in ((versions[-1], []), (versions[1], [timestamp(versions[1].time).replace("Z", ".5Z")])):
         theirs = json.loads(subprocess.run([*command, folder / "did.jsonl", *at], capture_output=True).stdout)
         assert (theirs["did"], theirs["meta"]["versionId"]) == (identity.did, version.id)
         assert "error" not in theirs["meta"] and version.document.items() <= theirs["doc"].items()
