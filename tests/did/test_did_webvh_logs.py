@@ -241,7 +241,11 @@ async def test_only_good_proofs_by_different_witnesses_for_this_log_count():
     assert await read(log.add(), [approvals(last, one, two), elsewhere, 7])
 
 
-@pytest.mark.parametrize(("text", "why"), [("[", "unreadable"), ("{}", "not a JSON array"), (" " * 2**19, "larger"), (str([0] * 20_000), "JSON values")], ids=["cut", "object", "bytes", "values"])
+@pytest.mark.parametrize(
+    ("text", "why"),
+    [("[", "unreadable"), ("{}", "not a JSON array"), (" " * 2**19, "larger"), (str([0] * 20_000), "JSON values")],
+    ids=["cut", "object", "bytes", "values"],
+)
 async def test_a_damaged_witness_file(text, why):
     with pytest.raises(Unresolvable, match=why):
         await read(Log(witness=witnessed_by(1, new_key())), text)

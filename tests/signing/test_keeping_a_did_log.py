@@ -11,8 +11,8 @@ import time
 import aiohttp
 import pytest
 from a2a_receipts.resolvers.webvh import WebvhResolver
-from support import listening_socket, serve
-from support.command_line import issue, run
+from support import cli, listening_socket, serve
+from support.command_line import issue, json_lines, run
 from support.did_logs import Log
 from support.processes import node
 from support.scripted_agent import ScriptedAgent
@@ -22,6 +22,8 @@ from a2a_receipts import Identity, Interceptor, Limits, ReceiptRefused, Verifier
 from a2a_receipts.adapters.aiohttp import receipts_client_middleware, receipts_middleware
 from a2a_receipts.base.encoding import timestamp
 from a2a_receipts.base.errors import ConfigError
+from a2a_receipts.seal.desk.config import DeskConfig
+from a2a_receipts.seal.desk.server import serving
 from a2a_receipts.signing import keystore
 from a2a_receipts.signing.keystore import KeyStore
 
@@ -176,6 +178,23 @@ async def test_a_server_without_the_update_key_serves_the_newest_log(identity, f
         async with aiohttp.request("GET", f"{url}/.well-known/did.jsonl") as response:
             assert response.content_type == "text/jsonl"
             assert await response.read() == (folder / "did.jsonl").read_bytes()
+
+
+async def test_the_desk_serves_its_log(identity, tmp_path):
+    with listening_socket() as listener:
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}/.well-known/did.jsonl"
+        async with (
+            serving(DeskConfig(store=tmp_path / "desk.db"), identity, listener),
+            aiohttp.request("GET", url) as response,
+        ):
+            assert await response.text() == identity.history.log
+
+
+def test_several_processes_verify_by_a_pinned_log(identity, folder):
+    done = cli(
+        "verify", "-", "--did-documents", folder, "--jobs", 2, "--json", stdin=json_lines(issue(identity)) * 3000
+    )
+    assert done.returncode == 0 and done.stdout.count("KEY_RESOLVED") == 3000
 
 
 async def test_a_client_expects_the_did_webvh_that_the_origin_itself_serves(tmp_path, tls):
