@@ -20,6 +20,7 @@ _COMMANDS = {
     "sign": "sign a finished task, or claims of your own",
     "call": "send an agent a message, and show its answer with the verdict",
     "verify": "check receipts, tasks, replies or evidence files",
+    "stamp": "have a timestamp authority vouch for an evidence file's age",
     "keys": "list, rotate or revoke an identity's keys",
     "resolve": "show which keys a DID resolves to",
     "doctor": "compare an identity with what its DID really serves",

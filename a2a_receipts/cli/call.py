@@ -16,8 +16,10 @@ from multidict import CIMultiDict
 from ..base.atomic import create_file, replace_file
 from ..base.errors import ConfigError, Malformed
 from ..evidence.exchange import AgentError, Answered, Request, follow
-from ..evidence.file import write_evidence
+from ..evidence.file import new_evidence, to_bytes
 from ..format import jsontext
+from ..format.results import Reason
+from ..runtime.authority import Authority
 from ..verify.expectations import Expectations
 from ..verify.verdict import ReceiptRefused
 from . import FAILED, complain
@@ -26,6 +28,7 @@ from .call_report import answer_in_words, as_json, error_in_words, refusal_in_wo
 from .call_session import Line
 from .checking import keep_verdicts_out_of_the_log
 from .reporting import exit_code
+from .stamp import stamp
 from .trust_options import add_policy_options, add_resolver_options, trust_from
 
 _HEADER = re.compile(r"([\w!#$%&'*+.^`|~-]+):[ \t]*([\t -~]*)", re.ASCII)
@@ -39,6 +42,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--stream", action="store_true", help="ask for a stream; the answer is still shown only once it is accepted")
     add("--issuer", metavar="DID", help="who must have signed; by default, the did:web of URL")
     add("--save", type=Path, metavar="FILE", help="keep the request and the reply, for verify to check later")
+    add("--tsa", metavar="URL", help="have this RFC 3161 authority put a timestamp into the saved file")
     add("--json", action="store_true", help="print the verdict and the answer as one JSON object")
     add("--header", action="append", default=[], metavar="'NAME: VALUE'", help="sent only to URL's origin; repeatable")
     add("--data", action="append", default=[], metavar="JSON", help="add a data part; repeatable")
@@ -53,11 +57,15 @@ def run(args: argparse.Namespace) -> int:
     keep_verdicts_out_of_the_log()
     call = _Call(args)
     try:
-        return asyncio.run(call.report())
+        code = asyncio.run(call.report())
     finally:
         if args.save and call.request:
-            data = write_evidence(call.request, call.line.replies)
+            data = to_bytes(new_evidence(call.request, call.line.replies, call.line.verdicts))
             replace_file(args.save, data) if args.save.exists() else create_file(args.save, data, 0o600)
+    is_signed = any(each.receipt for each in call.line.verdicts)
+    if args.tsa and is_signed and not stamp(args.save, args.tsa, trust_from(args).verifier()):
+        return code or FAILED
+    return code
 
 
 class _Call:
@@ -69,6 +77,8 @@ class _Call:
             raise ConfigError("--timeout must be a number of seconds above 0")
         if args.save and not _can_write(args.save):
             raise ConfigError(f"--save cannot write a file at {args.save}")
+        if args.tsa is not None and not (Authority(args.tsa) and args.save):
+            raise ConfigError("--tsa puts a timestamp into the saved file, so it needs --save FILE")
         self._args, self._named = args, named
         self._headers = CIMultiDict(map(_header, args.header))
         self._data = [_data(text) for text in args.data]
@@ -83,6 +93,8 @@ class _Call:
             verdict = answered.verdict
         except ReceiptRefused as refused:
             verdict = refused.verdict
+            if verdict.reason is Reason.NO_RECEIPT and self.line.replies and self.line.replies[-1].ends_in_error():
+                return self._failed(AgentError(self.line.replies[-1]))
         except (AgentError, CallFailed, Malformed, ClientError, OSError, UnicodeError) as error:
             return self._failed(error)
         if args.json:

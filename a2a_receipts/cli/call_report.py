@@ -7,13 +7,13 @@ from contextlib import suppress
 
 from ..base.encoding import printable
 from ..base.errors import Malformed
+from ..evidence.answer import as_text, passages
 from ..evidence.exchange import Answered, Reply
 from ..format import jsontext
 from ..format.results import Reason
 from ..verify.verdict import RefusalCode, Verdict
 from ..wire import media
 from ..wire.dialects import PAUSED
-from .call_answer import as_text, passages
 from .reporting import KEY_ADVICE, causes, heading, signed_by
 
 _CHANGED = "Something between you and the agent may have changed the {}. Do not act on this reply."

@@ -23,11 +23,11 @@ class Line:
 
     def __init__(self, verifier: Verifier, issuer: str | None) -> None:
         self.replies: list[Reply] = []  # to the message, and to the latest poll; refused ones too
-        self._verdicts: list[Verdict] = []
+        self.verdicts: list[Verdict] = []  # on the latest reply
         self._heard: list[tuple[ClientResponse, bytearray]] = []
         self._delay = 0.0
         self._checks = receipts_client_middleware(
-            verifier, issuer=issuer, strict=True, hold_stream=True, on_verdict=self._verdicts.append
+            verifier, issuer=issuer, strict=True, hold_stream=True, on_verdict=self.verdicts.append
         )
 
     async def send(
@@ -35,7 +35,7 @@ class Line:
     ) -> tuple[Reply, list[Verdict]]:
         await asyncio.sleep(self._delay)
         self._delay = min(2 * self._delay or _FIRST_POLL_SECONDS, _LONGEST_POLL_SECONDS)
-        self._verdicts.clear()
+        self.verdicts.clear()
         headers = headers.copy()
         headers.update({"A2A-Version": request.version, "Content-Type": "application/json"})
         try:
@@ -48,7 +48,7 @@ class Line:
                 middlewares=[self._checks, self._record],
             ) as response:
                 passed = await read_bounded(response.content.iter_any(), Limits.body_bytes)
-                return _reply(response, passed), self._verdicts
+                return _reply(response, passed), self.verdicts
         finally:
             self._keep()
 

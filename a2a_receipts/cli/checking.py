@@ -8,16 +8,17 @@ from typing import Any, NamedTuple
 from ..base import telemetry
 from ..base.encoding import printable
 from ..base.errors import Malformed
+from ..evidence.check import Report, Rules, check_file
 from ..evidence.file import is_evidence
-from ..evidence.replay import check_evidence
 from ..format import jsontext
 from ..format.receipt import SLOT
 from ..format.results import Reason
-from ..ledger.bundle_check import BundleRules, check_bundle, is_bundle
 from ..verify.binding import ambiguous, no_receipt
+from ..verify.trust import Trust
 from ..verify.verdict import RefusalCode, Verdict
 from ..verify.verifier import Verifier
 from ..wire.events import WRAPPERS
+from .evidence_keys import verifier_for
 from .records import Record
 
 _TASK_CONTAINERS = {"result", "tasks", "status", "artifacts", "artifact", "history", "parts", *map(str.lower, WRAPPERS)}
@@ -39,6 +40,7 @@ class Checked(NamedTuple):
     verdict: Verdict
     part: str | None = None  # its role in a bundle
     in_held_checkpoint: bool | None = None
+    report: Report | None = None  # beside an evidence file's main verdict
 
 
 Job = tuple[str, Record | Checked]  # a file's name, and a record in it or a verdict that needs no more work
@@ -65,7 +67,7 @@ def jobs_in(file: str, records: Iterable[Record]) -> Iterator[Job]:
         yield file, Checked(file, None, None, no_receipt("the file holds no receipts"))
 
 
-async def check_job(verifier: Verifier, job: Job, dialect: str | None, rules: BundleRules) -> AsyncIterator[Checked]:
+async def check_job(verifier: Verifier, job: Job, trust: Trust, rules: Rules) -> AsyncIterator[Checked]:
     """Gives at least one verdict."""
     file, record = job
     if isinstance(record, Checked):
@@ -77,11 +79,16 @@ async def check_job(verifier: Verifier, job: Job, dialect: str | None, rules: Bu
         yield Checked(file, record.line, None, Verdict(Reason.MALFORMED, str(error)))
         return
     for item, each in enumerate(value, 1) if type(value) is list and value else [(None, value)]:
-        if is_bundle(each):
-            for part in await check_bundle(each, verifier, rules):
-                yield Checked(file, record.line, item, part.verdict, part.role, part.in_held_checkpoint)
+        if is_evidence(each):
+            keep_verdicts_out_of_the_log()
+            report = await check_file(each, verifier_for(each, verifier, trust, rules), rules)
+            for role, verdict, is_held in report.parts:
+                beside = report if verdict is report.verdict else None
+                yield Checked(file, record.line, item, verdict, role, is_held, beside)
             continue
-        verdict = await _check(verifier, each, dialect)
+        verdict = await _check(verifier, each, rules.dialect)
+        if rules.tsa_roots:
+            verdict = verdict.refused(RefusalCode.NOT_TIMESTAMPED, "only an evidence file can hold a timestamp")
         if rules.held:  # or a bare receipt would seem to have passed a check that was never made
             verdict = verdict.refused(RefusalCode.NOT_IN_BUNDLE, "only a bundle can be compared with a --checkpoint")
         yield Checked(file, record.line, item, verdict)
@@ -89,9 +96,6 @@ async def check_job(verifier: Verifier, job: Job, dialect: str | None, rules: Bu
 
 async def _check(verifier: Verifier, value: Any, dialect: str | None) -> Verdict:
     """A file does not say what it holds, so nothing passes that its next reader could take for something else."""
-    if is_evidence(value):
-        keep_verdicts_out_of_the_log()
-        return await check_evidence(value, verifier, dialect)
     if type(value) is not dict or not _signs_of_traffic(value):
         return await verifier.verify_value(value)
     if member := _task_array(value):

@@ -3,39 +3,36 @@
 import argparse
 import asyncio
 import logging
-import socket
 import tempfile
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
 from pathlib import Path
 from uuid import uuid4
 
-from aiohttp import ClientError, ClientSession, web
-from aiohttp.typedefs import Handler
+from aiohttp import ClientError, ClientSession
 
-from ..adapters.aiohttp import receipts_client_middleware, receipts_middleware
+from ..adapters.aiohttp import receipts_client_middleware
 from ..format.results import Reason
-from ..interceptor import Interceptor
 from ..signing.identity import Identity
 from ..signing.keystore import KeyStore
 from ..verify.trust import Trust
 from ..verify.verdict import Verdict
 from ..verify.verifier import Verifier
 from . import ACCEPTED, FAILED, complain
+from .demo_agent import ALTERED, ANSWER, bound_socket, did_of, serve
 from .reporting import causes, heading
 from .throwaway_tls import ThrowawayTls, throwaway_tls
-
-ANSWER, ALTERED = "Pay 100 EUR", "Pay 900 EUR"
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     summary = "approve an action yourself: a gate, the desk and a passkey in your browser (needs the desk extra)"
-    parser.add_argument("--approval", action="store_true", help=summary)
+    stories = parser.add_mutually_exclusive_group()
+    stories.add_argument("--approval", action="store_true", help=summary)
+    summary = "prove an answer after its issuer has revoked the key (needs the webvh extra, and openssl)"
+    stories.add_argument("--dispute", action="store_true", help=summary)
 
 
 def run(args: argparse.Namespace) -> int:
     logging.getLogger("a2a_receipts").setLevel(logging.ERROR)  # each refusal is printed, so it need not be logged
-    demo = _approval_demo if args.approval else _demo
+    demo = _approval_demo if args.approval else _dispute_demo if args.dispute else _demo
     # Windows cannot delete a database that is still open.
     with tempfile.TemporaryDirectory(prefix="a2a-receipts-demo-", ignore_cleanup_errors=True) as folder:
         try:
@@ -48,6 +45,9 @@ def run(args: argparse.Namespace) -> int:
         return FAILED
     if args.approval:
         print("\nThe demo's keys are gone, so you can delete its passkey. docs/desk.md sets up a desk of your own.")
+        return ACCEPTED
+    if args.dispute:
+        print("\nTo keep such a file yourself: a2a-receipts call URL TEXT --save FILE --tsa URL. See docs/disputes.md.")
         return ACCEPTED
     print("\nOnly the first was accepted. A receipt records what its issuer claimed; it certifies nothing.")
     print("Next, make an identity of your own: a2a-receipts init --did did:web:YOUR.DOMAIN")
@@ -63,12 +63,18 @@ async def _approval_demo(folder: Path) -> bool:
     return await approval_demo(folder)
 
 
+async def _dispute_demo(folder: Path) -> bool:
+    from .demo_dispute import dispute_demo
+
+    return await dispute_demo(folder)
+
+
 async def _demo(folder: Path) -> bool:
     tls = throwaway_tls(folder)
-    with _socket() as home, _socket() as second_home, _socket() as nobody:  # the last one never listens
-        agent = Identity.create(folder / "agent", _did_of(home))
-        stranger = Identity.create(folder / "stranger", _did_of(nobody))
-        async with _serve(agent, home, tls) as url, _serve(stranger, second_home, tls) as stranger_url:
+    with bound_socket() as home, bound_socket() as second_home, bound_socket() as nobody:  # the last one never listens
+        agent = Identity.create(folder / "agent", did_of(home))
+        stranger = Identity.create(folder / "stranger", did_of(nobody))
+        async with serve(agent, home, tls) as url, serve(stranger, second_home, tls) as stranger_url:
             print(f"An agent at {url} signs its outcomes as {agent.did}.")
             print("Its caller fetches that DID's key over TLS, and checks each reply.")
 
@@ -97,49 +103,6 @@ def _show(title: str, verdict: Verdict, reason: Reason, *refusals: str) -> bool:
     if not as_expected:
         print(f"   WRONG: this should have been {', '.join((reason, *refusals))}")
     return as_expected
-
-
-def _socket() -> socket.socket:
-    bound = socket.socket()
-    bound.bind(("127.0.0.1", 0))
-    return bound
-
-
-def _did_of(bound: socket.socket) -> str:
-    return f"did:web:localhost%3A{bound.getsockname()[1]}"
-
-
-async def _answer(request: web.Request) -> web.Response:
-    """The agent itself, which knows nothing of receipts."""
-    task = {
-        "id": str(uuid4()),
-        "contextId": str(uuid4()),
-        "status": {"state": "TASK_STATE_COMPLETED"},
-        "artifacts": [{"artifactId": "answer", "parts": [{"text": ANSWER}]}],
-    }
-    return web.json_response({"jsonrpc": "2.0", "id": (await request.json())["id"], "result": {"task": task}})
-
-
-@web.middleware
-async def _intermediary(request: web.Request, handler: Handler) -> web.StreamResponse:
-    """Stands between the agent and its caller, and edits the signed reply when the demo asks for that."""
-    response = await handler(request)
-    if "X-Tamper" in request.headers and isinstance(response, web.Response) and isinstance(response.body, bytes):
-        response.body = response.body.replace(ANSWER.encode(), ALTERED.encode())
-    return response
-
-
-@asynccontextmanager
-async def _serve(identity: Identity, bound: socket.socket, tls: ThrowawayTls) -> AsyncIterator[str]:
-    app = web.Application(middlewares=[_intermediary, receipts_middleware(Interceptor(identity))])
-    app.router.add_post("/", _answer)
-    runner = web.AppRunner(app)
-    await runner.setup()
-    try:
-        await web.SockSite(runner, bound, ssl_context=tls.server_context()).start()
-        yield f"https://localhost:{bound.getsockname()[1]}"
-    finally:
-        await runner.cleanup()
 
 
 def _verifier(tls: ThrowawayTls) -> Verifier:

@@ -19,7 +19,7 @@ def unsigned(reader: LedgerReader, args: argparse.Namespace) -> int:
         facts, found = _facts(record), True
         print(json.dumps(facts) if args.json else _in_words(facts))
     if not (found or args.json):
-        print("Every task that began has its receipt.", file=sys.stderr)
+        print("The ledger knows of no task without a receipt. It hears of none while it is down.", file=sys.stderr)
     return ACCEPTED
 
 

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from ..base.encoding import printable
+from ..evidence.check import Report
 from ..format.results import INVALID, UNVERIFIABLE_KEY, Reason
 from ..verify.chain import Chain, Link, LinkState
 from ..verify.verdict import RefusalCode, Verdict
@@ -90,11 +91,15 @@ class Tally:
 def in_words(checked: Checked) -> list[str]:
     verdict = checked.verdict
     notes = causes(verdict)
-    if verdict.reason in KEY_ADVICE and not verdict.refusals:  # no retry would lift a refusal
+    if verdict.reason in KEY_ADVICE and not (verdict.refusals or verdict.as_of):  # no retry would lift a refusal
         in_bundle = checked.part and verdict.reason is Reason.DID_UNRESOLVABLE
         notes.append(_BUNDLE_ADVICE if in_bundle else KEY_ADVICE[verdict.reason])
     if verdict.issuer and verdict.receipt:
         notes.append(signed_by(verdict))
+    if verdict.as_of:
+        notes += verdict.as_of.notes
+    if checked.report is not None:
+        notes += [*_callers_part(checked.report), *_content(checked.report)]
     if checked.in_held_checkpoint:
         notes.append("It lies in a checkpoint that you held.")
     elif checked.in_held_checkpoint is not None and (
@@ -104,11 +109,32 @@ def in_words(checked: Checked) -> list[str]:
     return [f"{_place(checked)}: {heading(verdict)}", *(f"  {note}" for note in notes)]
 
 
+def _callers_part(report: Report) -> Iterator[str]:
+    signatures = [("request", report.caller)] if report.caller is not None else []
+    for what, verdict in (*signatures, *(("acknowledgement of the answer", each) for each in report.acknowledgements)):
+        if verdict:
+            dated = " No timestamp covers that." if verdict.as_of and not verdict.as_of.time else ""
+            yield f"The {what} was signed by {printable(verdict.issuer or '')}.{dated}"
+        else:
+            yield f"Nothing shows who signed the {what}: {'; '.join(causes(verdict))}"
+
+
+def _content(report: Report) -> Iterator[str]:
+    """Each line of it is marked, so that none can pass for one of ours."""
+    for title, text in (("Asked:", report.asked), ("Answered:", report.answer)):
+        if text is not None:
+            yield from (title, *(f"  | {line}" for line in text.rstrip("\n").split("\n")))
+
+
 def in_json(checked: Checked, links: Sequence[Link] | None = None) -> str:
     verdict = checked.verdict
     more: dict[str, Any] = {"file": checked.file, "line": checked.line, "item": checked.item}
     if checked.part:
         more |= {"part": checked.part, "in_held_checkpoint": checked.in_held_checkpoint}
+    if checked.report is not None:
+        report, caller = checked.report, checked.report.caller
+        more |= {"asked": report.asked, "answer": report.answer, "caller": None if caller is None else caller.to_json()}
+        more["acknowledgements"] = [each.to_json() for each in report.acknowledgements]
     if links is not None:
         more["upstream"] = [{"issuer": one.issuer, "content_id": one.content_id, "link": one.state} for one in links]
         # A script that reads only `accepted` must not miss a broken link.

@@ -10,15 +10,18 @@ from typing import NamedTuple
 
 from ..base.errors import ConfigError
 from ..base.limits import Limits
+from ..evidence.check import Rules
 from ..format.canonical import canonical
-from ..ledger.bundle_check import BundleRules
 from ..ledger.held import load_held
 from ..verify.bulk import Bulk, Checker, with_documents_read
 from ..verify.chain import Chain
+from ..verify.tokens import load_roots
+from ..verify.trust import Trust
 from ..verify.verifier import Verifier
 from ..wire.dialects import DIALECTS
 from . import USAGE, complain
 from .checking import Checked, Job, check_job, jobs_in
+from .evidence_keys import names_resolvers
 from .progress import Progress, add_jobs_option, print_lines
 from .records import STANDARD_INPUT, Record, has_more_within, open_input, read_records, total_bytes
 from .reporting import Tally, as_tree, exit_code, in_json, in_words
@@ -31,8 +34,8 @@ Printed = tuple[str, int, tuple[str, ...]]  # a verdict's text, its exit code, a
 
 
 class _Options(NamedTuple):
-    dialect: str | None
-    rules: BundleRules
+    trust: Trust  # with its documents already read
+    rules: Rules
     json: bool
 
 
@@ -43,19 +46,24 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--tree", action="store_true", help="also check the receipts' a2a.upstream links, and print them as a tree")
     add("--dialect", choices=DIALECTS, help="read tasks in this dialect, instead of going by their shape")
     add_jobs_option(parser)
-    add = parser.add_argument_group("evidence bundles").add_argument
+    add = parser.add_argument_group("evidence files and bundles").add_argument
+    add("--as-of-timestamp", action="store_true", help="judge each key as it stood when the file was stamped")
+    add("--tsa-root", type=Path, action="append", default=[], metavar="PEM", help="an authority to trust; repeatable")
     add("--checkpoint", type=Path, action="append", default=[], metavar="FILE", help="one that you kept; repeatable")
-    add("--trust-bundle-documents", action="store_true", help="believe the DID documents that a bundle carries")
+    add("--trust-bundle-documents", action="store_true", help="believe the DID documents that the file carries")
     add_resolver_options(parser)
     add_policy_options(parser)
 
 
 def run(args: argparse.Namespace) -> int:
     trust = with_documents_read(trust_from(args))
-    rules = BundleRules(trust, args.trust_bundle_documents, [load_held(path, trust) for path in args.checkpoint])
-    if rules.own_documents and rules.online:
+    if args.as_of_timestamp != bool(args.tsa_root):
+        raise ConfigError("--as-of-timestamp and --tsa-root go together: no authority is trusted unless you name it")
+    held = [load_held(path, trust) for path in args.checkpoint]
+    rules = Rules(held, load_roots(args.tsa_root), args.trust_bundle_documents, args.dialect)
+    if rules.believed and names_resolvers(trust):
         raise ConfigError("--trust-bundle-documents is for checking offline, so leave out the resolver settings")
-    options, tally = _Options(args.dialect, rules, args.json), Tally()
+    options, tally = _Options(trust, rules, args.json), Tally()
     names: list[str] = args.files or [STANDARD_INPUT]
     unreadable: list[str] = []
     with Progress(total_bytes(names), "B") as progress:
@@ -102,7 +110,7 @@ async def _printed(options: _Options, verifier: Verifier, job: Job) -> list[Prin
             exit_code(each.verdict),
             each.verdict.not_checked,
         )
-        async for each in check_job(verifier, job, options.dialect, options.rules)
+        async for each in check_job(verifier, job, options.trust, options.rules)
     ]
 
 
@@ -112,7 +120,7 @@ def _tree(jobs: Jobs, options: _Options, tally: Tally) -> Iterator[str]:
 
     async def keep(verifier: Verifier, job: Job) -> None:
         nonlocal kept_bytes
-        async for checked in check_job(verifier, job, options.dialect, options.rules):
+        async for checked in check_job(verifier, job, options.trust, options.rules):
             tally.add(exit_code(checked.verdict), checked.verdict.not_checked)
             kept.append(checked)
             kept_bytes += len(canonical(checked.verdict.receipt))
@@ -121,7 +129,7 @@ def _tree(jobs: Jobs, options: _Options, tally: Tally) -> Iterator[str]:
                     f"--tree takes at most {Limits.tree_receipts} receipts, of {Limits.body_bytes} bytes in all"
                 )
 
-    with closing(Checker(options.rules.trust)) as checker:
+    with closing(Checker(options.trust)) as checker:
         for job, _ in filter(None, jobs):
             checker.run(keep, [job])
     chain = Chain([checked.verdict for checked in kept])

@@ -4,9 +4,10 @@ import marshal
 import math
 import re
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
+from operator import methodcaller
 from typing import Any, NamedTuple
 
 from ..base.encoding import from_timestamp, printable
@@ -25,6 +26,7 @@ _AGREEMENT_TYPE = re.compile("x25519|x448|keyagreement", re.IGNORECASE)
 _FOREIGN_TYPE = re.compile("secp|ecdsa|schnorr|rsa|bls|ed448|p-?(256|384|521)", re.IGNORECASE)
 _DATE = re.compile(r"\d{4}-\d\d-\d\d(?:[Tt]\d\d:\d\d:\d\d(?:\.\d+)?(?:[Zz]|[+-]\d\d:\d\d)?)?", re.ASCII)
 _NEVER = math.inf
+_CLOCK_SKEW_SECONDS = 300
 _REMEMBERED_DOCUMENTS = 128
 _REMEMBERED_DOCUMENT_BYTES = 8 * KIB
 _REMEMBERED_DID_CHARS = 256  # each relative id grows by the length of the DID
@@ -40,6 +42,7 @@ class Key:
     revoked_from: float  # seconds since the epoch
     asserts: bool  # it is an assertionMethod
     expires: float = _NEVER
+    disowned_from: float = _NEVER  # as `revoked_from`, but with the date that may stand beside "revoked": true
 
     @property
     def revoked(self) -> bool:
@@ -123,7 +126,8 @@ def _read(document: dict[str, Any], did: str, profiles: Mapping[str, Profile]) -
     for use, method_id, _ in _entries(document, did):
         uses.setdefault(method_id, set()).add(use)
     methods = methods_in(document, did, profiles)
-    revoked, expires = _ends(methods, "revoked"), _ends(methods, "expires")
+    revoked, expires = _ends(methods, methodcaller("get", "revoked")), _ends(methods, methodcaller("get", "expires"))
+    disowned = _ends(methods, _disowned_from)
 
     keys, skipped = [], []
     for method_id, method, materials in methods:
@@ -132,7 +136,8 @@ def _read(document: dict[str, Any], did: str, profiles: Mapping[str, Profile]) -
         else:
             alg, public_key, _ = materials[0]
             asserts = "assertionMethod" in uses[method_id]
-            keys.append(Key(method_id, alg, public_key, revoked[public_key], asserts, expires[public_key]))
+            ends = revoked[public_key], asserts, expires[public_key], disowned[public_key]
+            keys.append(Key(method_id, alg, public_key, *ends))
     return KeySet(list(dict.fromkeys(keys)), skipped)
 
 
@@ -141,16 +146,22 @@ def methods_in(document: dict[str, Any], did: str, profiles: Mapping[str, Profil
     return [(method_id, method, read_material(method, profiles)) for method_id, method in embedded]
 
 
-def _ends(methods: list[_Method], member: str) -> dict[bytes, float]:
-    """When `member` ends each key: the earliest time under any id that holds it. Entries that cannot sign count."""
+def _ends(methods: list[_Method], date_of: Callable[[dict[str, Any]], Any]) -> dict[bytes, float]:
+    """When each key ends: the earliest time under any id that holds it. Entries that cannot sign count."""
     ids: dict[str, float] = {}
     for method_id, method, _ in methods:
-        ids[method_id] = min(_end(method.get(member)), ids.get(method_id, _NEVER))
+        ids[method_id] = min(_end(date_of(method)), ids.get(method_id, _NEVER))
     keys: dict[bytes, float] = {}
     for method_id, _, materials in methods:
         for _, public_key, _ in materials:
             keys[public_key] = min(ids[method_id], keys.get(public_key, _NEVER))
     return keys
+
+
+def _disowned_from(method: dict[str, Any]) -> Any:
+    """A revoked key is revoked by now, so a date that is still to come says nothing."""
+    revoked, since = method.get("revoked"), method.get("revokedFrom")
+    return since if revoked is True and _end(since) <= time.time() + _CLOCK_SKEW_SECONDS else revoked
 
 
 def _entries(document: dict[str, Any], did: str) -> Iterator[tuple[str, str, dict[str, Any] | None]]:

@@ -22,6 +22,10 @@ class History(NamedTuple):
     log: str  # the log and its witnesses' proofs as they were published, so that others can check them again
     witness: str | None = None
 
+    def published(self) -> dict[str, str]:
+        """As an evidence file holds it."""
+        return {"log": self.log} | ({"witness": self.witness} if self.witness else {})
+
     def at(self, time: float) -> Version | None:
         """The version that held then. None before the DID existed under this name, and once it is deactivated."""
         version = next((each for each in reversed(self.versions) if each.time <= time), None)

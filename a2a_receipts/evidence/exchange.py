@@ -2,18 +2,20 @@
 
 import json
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from yarl import URL
 
 from ..base.errors import Malformed, ReceiptsError
 from ..base.limits import Limits
+from ..format import jsontext
 from ..verify.binding import no_receipt
 from ..verify.verdict import ReceiptRefused, Verdict
 from ..wire import media
-from ..wire.calls import Call, read_route
+from ..wire.calls import Call, read_call, read_route
 from ..wire.dialects import PAUSED, TERMINAL
-from ..wire.events import ERROR, MESSAGE, STATUS, TASK, Event
+from ..wire.events import ERROR, MESSAGE, STATUS, TASK, Event, is_error
 from ..wire.lines import framer_for
 from ..wire.own_calls import read_own_call
 from ..wire.replies import ReplyReader, read_frame
@@ -35,6 +37,13 @@ class Request(NamedTuple):
         own.call.raw_path = self.url.raw_path
         return own.call
 
+    def read_whole(self) -> Call:
+        """As an agent reads it, with its message."""
+        route = read_route(self.method, self.url.path, self.url.raw_query_string, self.version)
+        if not (call := read_call(route, self.url.path, jsontext.loads(self.body))):
+            raise Malformed("the request is not an A2A call")
+        return call
+
 
 class Reply(NamedTuple):
     status: int
@@ -45,6 +54,13 @@ class Reply(NamedTuple):
     def frames(self) -> list[Frame]:
         framer = framer_for(self.content_type, Limits.event_bytes)
         return [frame for frame in (*framer.feed(self.body), *framer.close()) if frame.data]
+
+    def ends_in_error(self) -> bool:
+        """Whether this is a stream that the agent broke off with an error."""
+        with suppress(Malformed, IndexError):
+            if media.is_event_stream(self.content_type):
+                return (last := self.frames()[-1]).is_error or is_error(jsontext.loads(last.data))
+        return False
 
 
 class Answered(NamedTuple):

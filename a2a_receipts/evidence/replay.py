@@ -1,7 +1,7 @@
 """Checks an evidence file by playing it to the client that checks live replies. Nothing is sent anywhere."""
 
 from collections.abc import AsyncIterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from multidict import CIMultiDict
 from yarl import URL
@@ -13,31 +13,37 @@ from ..verify.binding import ambiguous, no_receipt
 from ..verify.expectations import Expectations
 from ..verify.verdict import ReceiptRefused, RefusalCode, Verdict
 from ..verify.verifier import Verifier
-from .exchange import AgentError, Reply, Request, follow
-from .file import read_evidence
+from .exchange import AgentError, Answered, Reply, Request, follow
+from .transcript import read_transcript
 
 _HOLDERS_WORD = "where the request was sent: the file's URL is only its holder's word"
 
 
-async def check_evidence(evidence: dict[str, Any], verifier: Verifier, dialect: str | None = None) -> Verdict:
-    """Whatever the file holds, it returns a verdict."""
+class Replayed(NamedTuple):
+    verdict: Verdict
+    answered: Answered | None = None  # only if the verdict is accepted
+
+
+async def replay(evidence: dict[str, Any], verifier: Verifier, dialect: str | None = None) -> Replayed:
+    """Whatever the file's request and replies hold, it returns a verdict."""
     try:
-        request, replies = read_evidence(evidence)
+        request, replies = read_transcript(evidence)
         if dialect not in (None, request.read().dialect.name):
             raise Malformed(f"the request is not in the dialect {dialect}")
-        replay = _Replay(replies, verifier)
-        verdict = (await follow(request, replay.send)).verdict
+        player = _Player(replies, verifier)
+        answered = await follow(request, player.send)
     except ReceiptRefused as refused:
-        return refused.verdict
+        return Replayed(refused.verdict)
     except AgentError as error:
-        return no_receipt(str(error))
+        return Replayed(no_receipt(str(error)))
     except Malformed as error:
-        return Verdict(Reason.MALFORMED, str(error))
-    if replay.unread:
-        return ambiguous(verdict, Malformed("the file holds a reply that the call had no need of"))
+        return Replayed(Verdict(Reason.MALFORMED, str(error)))
+    verdict = answered.verdict
+    if player.unread:
+        return Replayed(ambiguous(verdict, Malformed("the file holds a reply that the call had no need of")))
     if any(reply.fetched for reply in replies):
         verdict = verdict.leaving_open("the history in the file's fetched task")
-    return verdict.leaving_open(_HOLDERS_WORD)
+    return Replayed(verdict.leaving_open(_HOLDERS_WORD), answered)
 
 
 class _OneIssuer(Expectations):
@@ -52,7 +58,7 @@ class _OneIssuer(Expectations):
         return verdict.refused(RefusalCode.UNEXPECTED_ISSUER, "the file's replies are signed by different issuers")
 
 
-class _Replay:
+class _Player:
     def __init__(self, replies: list[Reply], verifier: Verifier) -> None:
         self.unread = sum(2 if reply.fetched else 1 for reply in replies)
         self._replies = iter(replies)

@@ -1,4 +1,4 @@
-"""Makes an evidence bundle; see docs/ledger-format.md. bundle_check.py is the other half."""
+"""Makes an evidence bundle; see docs/evidence-file.md."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -12,8 +12,7 @@ from .proofs import consistency_proof, head_of, inclusion_proof
 from .reader import Filter, Issued, LedgerReader, Received, stored_object, stored_receipt
 from .schema import reply_key
 
-BUNDLE = "a2a-receipts/bundle"
-VERSION = 1
+FORMAT, VERSION = "a2a-receipts/evidence", 2  # a bundle is an evidence file
 
 
 async def make_bundle(
@@ -41,7 +40,7 @@ async def make_bundle(
     for seen in sorted((row for row in rows if isinstance(row, Received) and row.document), key=lambda row: row[0]):
         documents[seen.issuer] = stored_object(seen, seen.document)  # the newest stands: it may show a revocation
     return {
-        "format": BUNDLE,
+        "format": FORMAT,
         "version": VERSION,
         "task_id": task_id,
         "checkpoint": await sign_checkpoint(identity, subject_card, head),

@@ -24,7 +24,7 @@ def leaf_hash(entry: bytes) -> bytes:
     return sha256(b"\x00" + entry).digest()
 
 
-def _parent(left: bytes, right: bytes) -> bytes:
+def parent(left: bytes, right: bytes) -> bytes:
     return sha256(b"\x01" + left + right).digest()
 
 
@@ -33,7 +33,7 @@ def _fold(peaks: Sequence[bytes]) -> bytes:
         return sha256(b"").digest()
     root = peaks[-1]
     for peak in reversed(peaks[:-1]):
-        root = _parent(peak, root)
+        root = parent(peak, root)
     return root
 
 
@@ -62,7 +62,7 @@ class Frontier:
         """Takes a leaf's hash, and gives the hashes of the nodes that it completes, joined, from level 0 up."""
         completed = [leaf]
         while self.size >> (len(completed) - 1) & 1:
-            completed.append(_parent(self._peaks.pop(), completed[-1]))
+            completed.append(parent(self._peaks.pop(), completed[-1]))
         self._peaks.append(completed[-1])
         self.size += 1
         return b"".join(completed)
@@ -110,7 +110,7 @@ def check_inclusion(leaf: bytes, index: int, size: int, root: bytes, proof: Sequ
     if not 0 <= index < size or not _fits(proof, len(spans := _inclusion_spans(index, size))):
         return False
     for (start, _), sibling in zip(spans, proof, strict=True):
-        leaf = _parent(sibling, leaf) if start < index else _parent(leaf, sibling)
+        leaf = parent(sibling, leaf) if start < index else parent(leaf, sibling)
     return leaf == root
 
 
@@ -136,9 +136,9 @@ def check_consistency(old: int, old_root: bytes, new: int, new_root: bytes, proo
     earlier = later = hashes[0]
     for (start, _), sibling in zip(spans, hashes[1:], strict=True):
         if start < old:
-            earlier, later = _parent(sibling, earlier), _parent(sibling, later)
+            earlier, later = parent(sibling, earlier), parent(sibling, later)
         else:
-            later = _parent(later, sibling)
+            later = parent(later, sibling)
     return (earlier, later) == (old_root, new_root)
 
 

@@ -1,5 +1,6 @@
 """The durable ledger, on SQLite or PostgreSQL."""
 
+import logging
 import threading
 import time
 from collections.abc import Callable, Collection
@@ -91,7 +92,9 @@ class SqlLedger:
         return cast(T, await self._writer.submit(Run(work, writes)))
 
     def close(self) -> None:
-        self._writer.close(self._backlog.take_all())
+        self._writer.close(notes := self._backlog.take_all())
+        if notes and self._writer.failing:
+            telemetry.event(logging.ERROR, "claims_dropped", tasks=len(notes))
 
     def _reconnect(self) -> Database:
         database, log_id = open_database(self._location, migrate=True)  # it may be an older backup

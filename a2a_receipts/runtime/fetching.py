@@ -48,7 +48,9 @@ async def ask_for_task(ask: Ask, call: Call, task_id: str) -> Event:
         await room.wait_to_read([body])
     reply, _ = await to_its_end(jsontext.loads_traffic, body)
     if (task := read_event(reply, call.dialect, bare_task=True)).kind != TASK or not task.task_id:
-        raise NotFound("the agent answered with an error")
+        error = reply.get("error") if type(reply) is dict else None
+        code = error.get("code") if type(error) is dict else None
+        raise NotFound(f"the agent answered with an error{f' (code {code})' if type(code) is int else ''}")
     return task
 
 

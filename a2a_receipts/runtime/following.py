@@ -55,6 +55,7 @@ class Follower:
         self._limits = limits
         self._followed: Lru[TaskKey, _Followed] = Lru(limits.followed_bytes, limits.followed_bytes)
         self._stalled: set[_Followed] = set()  # until the ledger is back
+        self._tally = begun.Tally(0, 0)
         self._loop: asyncio.AbstractEventLoop | None = None
         self._working: set[asyncio.Task[None]] = set()
 
@@ -163,6 +164,7 @@ class Follower:
 
     async def _fetch(self, followed: _Followed, task_id: str) -> Event:
         """With the caller's credential while that works, and else with the operator's."""
+        how = " with follow_headers" if self._own.has_credential else ""
         try:
             async with asyncio.timeout(self._limits.signing_seconds):
                 if followed.way and followed.way.fetch and not followed.record.task.reply:
@@ -173,7 +175,9 @@ class Follower:
                             raise
                 return await self._own.fetch(followed.record)
         except Exception as error:
-            raise ReceiptsError(f"the task could not be fetched: {cause_of(error)}") from None
+            if (cause := f"the task could not be fetched{how}: {cause_of(error)}") != followed.record.cause:
+                telemetry.event(logging.WARNING, "task_not_fetched", task_id=task_id[:200], cause=cause)
+            raise ReceiptsError(cause) from None
 
     async def _keep_sweeping(self) -> None:
         while True:
@@ -183,9 +187,11 @@ class Follower:
 
     async def _sweep(self) -> None:
         ledger, issuer, now = self._ledger, self._issuer, int(time.time())
-        telemetry.gauges["unsigned_tasks"], telemetry.gauges["given_up_tasks"] = await ledger.run(
-            begun.tally, writes=False
-        )
+        try:
+            self._tally = await ledger.run(begun.tally, writes=False)
+        finally:  # during an outage, the ledger does not hear of new tasks
+            unsigned = max(self._tally.unsigned, len(self._followed))
+            telemetry.gauges.update(unsigned_tasks=unsigned, given_up_tasks=self._tally.given_up)
         if self._stalled and await ledger.is_up():
             while self._stalled:
                 self._look_after(self._stalled.pop(), 0)

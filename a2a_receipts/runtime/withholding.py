@@ -7,7 +7,7 @@ from ..wire.refusals import UNAVAILABLE, Reply, error_reply
 from .exchange import STALE_HEADERS, Headers, Sink
 from .task_exchange import TaskExchange
 
-_ADVICE = "The agent's answer is withheld, because it could not be signed and stored."
+_ADVICE = "The agent's answer is withheld, because its receipt could not be made or found."
 
 
 class WithholdingExchange(TaskExchange):

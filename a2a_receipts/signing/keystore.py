@@ -19,7 +19,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from ..base.atomic import create_file, only_writer, replace_file
-from ..base.encoding import printable
+from ..base.encoding import printable, timestamp
 from ..base.errors import ConfigError, Unresolvable
 from ..base.limits import Limits
 from ..did.document import Key, KeySet, read_keys
@@ -376,6 +376,8 @@ def _methods(stored: Stored, name: str) -> list[dict[str, Any]]:
 
 def _mark_revoked(stored: Stored, name: str) -> None:
     for method in _methods(stored, name):
+        if not method.get("revoked"):  # an earlier revocation keeps its date, or its lack of one
+            method["revokedFrom"] = timestamp()
         method["revoked"] = True
     asserting = stored.document["assertionMethod"]
     asserting[:] = [each for each in asserting if each not in _ids(stored, name)]

@@ -48,6 +48,9 @@ class RefusalCode(StrEnum):
     NOT_IN_BUNDLE = "NOT_IN_BUNDLE"
     UNSIGNED_MEMBERS = "UNSIGNED_MEMBERS"
 
+    # Proof of time
+    NOT_TIMESTAMPED = "NOT_TIMESTAMPED"
+
     # Seals
     NOT_APPROVED = "NOT_APPROVED"
     EXPIRED = "EXPIRED"
@@ -61,6 +64,20 @@ class Refusal(NamedTuple):
 
     def to_json(self) -> dict[str, str]:
         return {"code": str(self.code), "detail": self.detail}
+
+
+class AsOf(NamedTuple):
+    """How a key was judged as of a timestamp, and on whose word."""
+
+    time: float | None = None  # None if no trusted timestamp covers the receipt, so that it was judged as of now
+    authority: str | None = None
+    key_word: str | None = None
+    revoked_from: float | None = None  # a later time, as the issuer states it
+    notes: tuple[str, ...] = ()  # all of that in sentences
+
+    def to_json(self) -> dict[str, Any]:
+        times = {name: (at := getattr(self, name)) and timestamp(at) for name in ("time", "revoked_from")}
+        return self._asdict() | times
 
 
 @dataclass(slots=True)
@@ -83,6 +100,7 @@ class Verdict:
     kind: str | None = None
     # The signed log that did_document came from, if the DID has one.
     did_history: History | None = field(default=None, repr=False)
+    as_of: AsOf | None = None
 
     @property
     def result(self) -> str:
@@ -122,7 +140,7 @@ class Verdict:
             "content_id": receipt.get("content_id"),
             "key_source": self.key_source,
             "key_fetched_at": None if self.key_fetched_at is None else timestamp(self.key_fetched_at),
-        }
+        } | ({"as_of": self.as_of.to_json()} if self.as_of else {})
 
 
 def report(verdict: Verdict, where: str) -> None:

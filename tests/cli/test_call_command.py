@@ -372,7 +372,7 @@ async def test_nothing_unchecked_can_ride_in_a_file(user):
     (reply,) = saved["replies"]
     for code, change in [
         (1, {"answer": "Pay 900"}),
-        (1, {"version": 2}),
+        (1, {"version": 3}),
         (1, {"replies": []}),
         (1, {"replies": [1]}),
         (1, {"replies": [reply | {"text": "Pay 900"}]}),

@@ -27,11 +27,13 @@ from a2a_receipts import Limits, Verifier
 from a2a_receipts.base.errors import ConfigError, Malformed
 from a2a_receipts.cli import conformance
 from a2a_receipts.cli.checking import check_job, jobs_in
+from a2a_receipts.cli.evidence_keys import verifier_for
 from a2a_receipts.cli.records import read_records
+from a2a_receipts.evidence.check import Rules, check_file
+from a2a_receipts.evidence.file import is_evidence
 from a2a_receipts.format import jsontext
 from a2a_receipts.format.canonical import canonical, general
 from a2a_receipts.format.receipt import EXT_URI, PRIOR_SLOT, SLOT
-from a2a_receipts.ledger.bundle_check import BundleRules, check_bundle, is_bundle
 from a2a_receipts.ledger.held import load_held
 from a2a_receipts.proxy.config import load_config
 from a2a_receipts.runtime.incoming import Incoming, read_request
@@ -274,7 +276,7 @@ def card(data):
         assert rewritten[0] == rewritten[1] and EXT_URI in rewritten[0]
 
 
-RULES = BundleRules(Trust(did_documents=DOCUMENTS), held=[load_held(RELEASED / "checkpoint.json")])
+RULES = Rules(held=[load_held(RELEASED / "checkpoint.json")])
 
 
 def proven(bundle):
@@ -285,9 +287,10 @@ def proven(bundle):
 @target
 async def bundle(data):
     """Whatever is accepted proves exactly what the genuine bundle does."""
-    if is_bundle(given := an_object(data)):
-        await check_bundle(given, RELEASED_VERIFIER, BundleRules(Trust(), own_documents=True))
-        (accepted,) = {part.verdict.accepted for part in await check_bundle(given, RELEASED_VERIFIER, RULES)}
+    if is_evidence(given := an_object(data)):
+        believing = Rules(believed=True)
+        await check_file(given, verifier_for(given, RELEASED_VERIFIER, Trust(), believing), believing)
+        (accepted,) = {part.verdict.accepted for part in (await check_file(given, RELEASED_VERIFIER, RULES)).parts}
         if accepted:
             assert proven(given) == proven(BUNDLE)
             assert [each["content_id"] for each in given["upstream"]] in ([], [BUNDLE["upstream"][0]["content_id"]])
@@ -338,8 +341,8 @@ async def records(data):
         assert len(found) == 1
     small = list(read_records(io.BytesIO(data), 60))
     assert small == found or any(each.text is None for each in small)
-    rules = BundleRules(RULES.trust)
-    assert [each for job in jobs_in("file", found) async for each in check_job(VERIFIER, job, None, rules)]
+    trust = Trust(did_documents=DOCUMENTS)
+    assert [each for job in jobs_in("file", found) async for each in check_job(VERIFIER, job, trust, Rules())]
 
 
 @target

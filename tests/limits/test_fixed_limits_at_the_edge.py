@@ -21,15 +21,14 @@ from a2a_receipts.base.errors import ConfigError, Malformed
 from a2a_receipts.cli.records import read_records
 from a2a_receipts.did.material import read_material
 from a2a_receipts.did.web import as_web
+from a2a_receipts.evidence.check import Rules, check_file
 from a2a_receipts.format import jsontext
 from a2a_receipts.format.canonical import canonical
-from a2a_receipts.ledger.bundle_check import BundleRules, check_bundle
 from a2a_receipts.proxy.config import load_config
 from a2a_receipts.seal import issue_seal
 from a2a_receipts.seal.format import canonical as seal_canonical
 from a2a_receipts.seal.revocations import read_revocations, sign_revocations
 from a2a_receipts.signing.identity import sign_receipt
-from a2a_receipts.verify.trust import Trust
 from a2a_receipts.wire.digests import TaskView
 from a2a_receipts.wire.saved import read_saved
 
@@ -127,8 +126,8 @@ def test_an_own_claim(over, identity):
 
 async def test_the_receipts_and_proofs_in_a_bundle(over):
     entries, proofs = [{"receipt": {}, "position": 0, "path": []}], [{"old_size": 0, "path": []}] * (99_998 + over)
-    bundle = {"format": "", "version": 1, "task_id": "t", "checkpoint": {}, "did_documents": {}, "upstream": [{}]}
-    parts = await check_bundle(bundle | {"entries": entries, "consistency": proofs}, pinned(), BundleRules(Trust()))
+    bundle = {"format": "a2a-receipts/evidence", "version": 2, "task_id": "t", "checkpoint": {}, "upstream": [{}]}
+    parts = (await check_file(bundle | {"entries": entries, "consistency": proofs}, pinned(), Rules())).parts
     assert ("more than 100000" in parts[0].verdict.detail) == over
 
 

@@ -74,7 +74,7 @@ SPOILERS = {
     "repeated receipt": lambda b: b["upstream"].append(b["upstream"][0]),
     "receipt as checkpoint": lambda b: b.update(checkpoint=b["entries"][0]["receipt"]),
     "edited checkpoint": lambda b: b["checkpoint"]["claims"][0].update(size=9),
-    "newer version": lambda b: b.update(version=2),
+    "newer version": lambda b: b.update(version=3),
     "also a task": lambda b: b.update(artifacts=[]),
     "no consistency": lambda b: b.update(consistency=[]),
     "wrong consistency": lambda b: b["consistency"][0]["path"].reverse(),

@@ -1,4 +1,4 @@
-"""Finds what the agent said in an accepted reply, and makes it fit for a terminal."""
+"""Finds what was asked and what the agent said in an accepted reply, and makes it fit for a terminal."""
 
 import json
 import re
@@ -9,11 +9,11 @@ from typing import Any
 
 from ..base.encoding import from_base64
 from ..base.errors import Malformed
-from ..evidence.exchange import Answered
 from ..verify.binding import binds_every_answer
 from ..wire.dialects import member, objects
 from ..wire.events import ARTIFACT, MESSAGE, STATUS, TASK, Event
-from ..wire.parts import Part
+from ..wire.parts import Part, message_parts
+from .exchange import Answered
 
 Passage = list[Part]  # an artifact, a message, or a run of messages
 
@@ -21,6 +21,11 @@ Passage = list[Part]  # an artifact, a message, or a run of messages
 _HARMFUL = re.compile(
     "[\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff\U000e0000-\U000e007f]"
 )
+
+
+def asked(answered: Answered) -> Passage:
+    call = answered.message.read_whole()
+    return message_parts(call.message, call.dialect)
 
 
 def passages(answered: Answered) -> list[Passage] | None:
