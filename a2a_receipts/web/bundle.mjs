@@ -4,7 +4,10 @@ import { isConsistent, isIncluded, leafOf } from "./merkle.mjs";
 import { checkReceipt, claimsOf, isHash } from "./receipt.mjs";
 import { Stop, Verdict } from "./verdict.mjs";
 
-export const BUNDLE_FORMAT = "a2a-receipts/bundle";
+export const BUNDLE_VERSIONS = new Map([
+  ["a2a-receipts/bundle", 1],
+  ["a2a-receipts/evidence", 2],
+]);
 const MAX_BUNDLE_ITEMS = 100_000;
 const BUNDLE_MEMBERS = "format version task_id checkpoint entries upstream consistency did_documents".split(" ");
 const BUNDLE_CHECKS = [
@@ -33,14 +36,13 @@ function demandBundleShape(bundle) {
   const isProof = (each) => hasExactly(each, ["old_size", "path"]) && isCount(each.old_size);
   const fits =
     hasExactly(bundle, BUNDLE_MEMBERS) &&
-    bundle.format === BUNDLE_FORMAT &&
-    isNumber(bundle.version, 1) &&
+    isNumber(bundle.version, BUNDLE_VERSIONS.get(bundle.format)) &&
     isString(bundle.task_id) &&
     isListOf(bundle.entries, (each) => isEntry(each) && isListOf(each.path, isHash)) &&
     isListOf(bundle.consistency, (each) => isProof(each) && isListOf(each.path, isHash)) &&
     isListOf(bundle.upstream, isReceipt) &&
     isObject(bundle.did_documents);
-  if (!fits) throw new Malformed("this is not an evidence bundle of version 1");
+  if (!fits) throw new Malformed("this is not an evidence bundle");
   if (bundle.entries.length + bundle.upstream.length + bundle.consistency.length > MAX_BUNDLE_ITEMS) {
     throw new Malformed(`the bundle has more than ${MAX_BUNDLE_ITEMS} receipts and proofs`);
   }

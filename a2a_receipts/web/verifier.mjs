@@ -1,5 +1,5 @@
 // The module's public face; see docs/auditors.md. Input is JSON text, as a string or bytes. It uses no network.
-import { BUNDLE_FORMAT, checkBundle } from "./bundle.mjs";
+import { BUNDLE_VERSIONS, checkBundle } from "./bundle.mjs";
 import { Malformed, isObject, parseJson } from "./json.mjs";
 import { MAX_RECEIPT_TEXT, NO_TASK, checkReceipt } from "./receipt.mjs";
 import { signsOfTraffic } from "./saved.mjs";
@@ -46,7 +46,7 @@ function kindOf(text) {
   try {
     const value = reader(text)();
     if (!isObject(value)) return "receipt";
-    if (value.format === BUNDLE_FORMAT) return "bundle";
+    if (BUNDLE_VERSIONS.has(value.format)) return "bundle";
     const carried = value.metadata?.["signed-receipts/v1"] ?? value.metadata?.["signed-receipts/v1/reply"];
     if ("signature_ed25519" in value && !("signature" in value) && !carried) return "seal";
     if (signsOfTraffic(value).length) return "task";
