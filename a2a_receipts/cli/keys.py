@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import math
 import sys
 from pathlib import Path
 
@@ -36,11 +37,19 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     revoke = action("revoke", "disown a key; every receipt that it ever signed becomes INVALID", _revoke)
     revoke.add_argument("key", metavar="KEY", help="its name, such as key-1, or its whole id")
+    revoke.add_argument(
+        "--since", type=moment, default=math.inf, metavar="TIME", help="when it may have been stolen (default: now)"
+    )
     revoke.add_argument("--yes", "-y", action="store_true", help="do not ask")
     replace = action("replace-update-key", "hand a did:webvh's log to a new update key", _replace_update_key)
     replace.add_argument("new", type=Path, metavar="NEW", help="the file to write the new update key to")
     for command in (rotate, revoke, replace):
         add_update_key_option(command)
+
+
+def moment(text: str) -> float:
+    """Its name is argparse's word for a bad value."""
+    return max(from_timestamp(text), 0)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -92,7 +101,8 @@ def _revoke(args: argparse.Namespace) -> int:
     name, signs = printable(key_name(key)), key_name(key) == before.active
     print(
         f"Warning: revoking {name} makes every receipt that it ever signed INVALID, the genuine ones too.\n"
-        "Do it when the key may have been stolen. To just stop using a key, use `a2a-receipts keys rotate`.",
+        "Do it when the key may have been stolen. To just stop using a key, use `a2a-receipts keys rotate`.\n"
+        "Receipts with an earlier timestamp can still be proved. If the theft was earlier than now, say so with --since.",
         file=sys.stderr,
     )
     if signs and before.prepared:
@@ -100,7 +110,7 @@ def _revoke(args: argparse.Namespace) -> int:
     if not (args.yes or _confirmed(name)):
         print("Nothing was changed.", file=sys.stderr)
         return FAILED
-    after = (unlocked(args.dir, args.update_key) if signs or before.history else store).revoke(key.id)
+    after = (unlocked(args.dir, args.update_key) if signs or before.history else store).revoke(key.id, args.since)
     print(f"{name} is revoked." + (f" {after.active} signs from now on." if signs else ""))
     kept = {each.id for each in after.keys}
     if gone := [printable(key_name(each)) for each in before.keys if each.id not in kept]:

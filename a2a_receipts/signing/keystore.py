@@ -12,6 +12,7 @@ import json
 import math
 import os
 import re
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from copy import deepcopy
@@ -183,8 +184,8 @@ class KeyStore:
                 self._point(stored._replace(active=key_name(key), alg=key.alg, prepared=None))
         return self.read()
 
-    def revoke(self, name: str) -> Stored:
-        """Marks a key revoked. If it is the one that signs, a new key takes over first.
+    def revoke(self, name: str, since: float = math.inf) -> Stored:
+        """Marks a key revoked, from now or from the earlier time `since`. If it signs, a new key takes over first.
 
         A prepared key falls with the one that signs: it lay in the same folder, and has no receipts to lose.
         """
@@ -196,12 +197,12 @@ class KeyStore:
             log = self._open_log(stored)
             if name == stored.active:
                 if stored.prepared:
-                    _mark_revoked(stored, stored.prepared)
+                    _mark_revoked(stored, stored.prepared, since)
                 successor = self._add_key(stored, log, stored.alg, revoking=True)
                 self._point(stored._replace(active=key_name(successor), prepared=None))
             elif name == stored.prepared:
                 self._point(stored._replace(prepared=None))
-            _mark_revoked(stored, name)
+            _mark_revoked(stored, name, since)
             shrink_to_fit(stored.document, stored.alg)
             self._write_document(stored, log)
         return self.read()
@@ -374,11 +375,11 @@ def _methods(stored: Stored, name: str) -> list[dict[str, Any]]:
     return [each for each in listed if isinstance(each, dict) and each.get("id") in _ids(stored, name)]
 
 
-def _mark_revoked(stored: Stored, name: str) -> None:
+def _mark_revoked(stored: Stored, name: str, since: float) -> None:
+    """A second revocation can only move the date back. One that had no date holds for all time, and gets none."""
+    since = min(since, time.time(), *(key.disowned_from for key in stored.keys if key_name(key) == name))
     for method in _methods(stored, name):
-        if not method.get("revoked"):  # an earlier revocation keeps its date, or its lack of one
-            method["revokedFrom"] = timestamp()
-        method["revoked"] = True
+        method |= {"revoked": True} | ({"revokedFrom": timestamp(since)} if math.isfinite(since) else {})
     asserting = stored.document["assertionMethod"]
     asserting[:] = [each for each in asserting if each not in _ids(stored, name)]
 
