@@ -22,7 +22,7 @@ async def dispute_demo(folder: Path) -> bool:
             call = f"call {url} 'What do I owe?' --issuer {agent.did} --save answer.json --tsa {tsa} {on_loopback}"
             steps = [await _step(title, call, ACCEPTED)]
             await asyncio.sleep(1.1)  # times are in whole seconds
-            steps.append(await _step("2. Later, the issuer revokes its key.", "keys revoke key-1", ACCEPTED))
+            steps.append(await _step("2. Later, the issuer revokes its key.", "keys revoke key-1 --yes", ACCEPTED))
             title = "3. By today's keys, the receipt is worth nothing, so the issuer denies it."
             steps.append(await _step(title, f"verify answer.json {on_loopback}", FAILED))
             as_of = f"--as-of-timestamp --tsa-root tsa/root.pem --trust-issuer {agent.did} {on_loopback}"

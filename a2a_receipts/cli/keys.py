@@ -6,7 +6,7 @@ import math
 import sys
 from pathlib import Path
 
-from ..base.encoding import b64url, printable
+from ..base.encoding import b64url, from_timestamp, printable
 from ..base.errors import ConfigError
 from ..base.limits import Limits
 from ..did.document import Key
@@ -102,7 +102,7 @@ def _revoke(args: argparse.Namespace) -> int:
     print(
         f"Warning: revoking {name} makes every receipt that it ever signed INVALID, the genuine ones too.\n"
         "Do it when the key may have been stolen. To just stop using a key, use `a2a-receipts keys rotate`.\n"
-        "Receipts with an earlier timestamp can still be proved. If the theft was earlier than now, say so with --since.",
+        "Receipts with an earlier timestamp can still be proved. If the theft was a while ago, say when with --since.",
         file=sys.stderr,
     )
     if signs and before.prepared:

@@ -119,6 +119,16 @@ async def test_a_revocation_without_a_real_date_holds_for_all_time(story, since)
     assert code == 1 and "gives no date" in verdict["detail"]
 
 
+@each_method
+async def test_an_issuer_can_date_a_theft_back_but_never_forward(story, method):
+    await story.begin(method)
+    await story.call()
+    await story.later()
+    for since, code in (([], 0), (["--since", "2020-01-01"], 1), (["--since", "2999-01-01"], 1)):
+        assert run("keys", "revoke", "key-1", "--yes", "--dir", story.keys.folder, *since).code == 0
+        assert (await story.verdict())[0] == code
+
+
 async def test_a_believed_document_must_be_the_stamped_one(story, tmp_path):
     await story.begin("web")
     forger = Identity(story.identity.did, Identity.create(tmp_path / "forger", "did:key").signing_key().signer)
