@@ -1,12 +1,17 @@
 """What an agent's middlewares are given, and the reference interceptor's functions."""
 
 import os
+from collections.abc import Collection
+from dataclasses import replace
+from math import inf
+from urllib.parse import unquote, urlsplit
 
 from .base.errors import ConfigError
 from .base.limits import Limits
 from .core.admission import Admission, Mode
+from .core.callers import Callers
 from .core.claims import TaskClaims
-from .format.receipt import EXT_URI, SCHEMA
+from .format.receipt import CARD_PATH, EXT_URI, SCHEMA
 from .format.results import INVALID, UNVERIFIABLE_KEY, VALID
 from .ledger.database import Location
 from .ledger.memory import MemoryLedger
@@ -49,6 +54,7 @@ class Interceptor:
         public_url: str | None = None,
         get_task: GetTask | None = None,
         ledger: Ledger | Location | None = None,
+        trusted_callers: Collection[str] | None = None,
         single_use: bool = False,
         follow_headers: FollowHeaders | None = None,
         withhold_unsigned: bool = False,
@@ -63,11 +69,17 @@ class Interceptor:
         self.limits = limits or self.verifier.limits
         if withhold_unsigned and identity is None:
             raise ConfigError("an interceptor without an identity signs nothing, so it would withhold everything")
+        if trusted_callers is not None and identity is None:
+            raise ConfigError("callers sign for an agent's DID, so trusted_callers needs an identity")
+        subject_card = identity.card_url(public_url) if identity else ""
+        of_callers = self.verifier.with_policy(_callers_policy(self.verifier.policy, trusted_callers, self.limits))
+        home = unquote(urlsplit(subject_card).path).removesuffix(CARD_PATH)
+        required = trusted_callers is not None
+        callers = Callers(identity.did, home, required, of_callers.names_its_issuers) if identity else None
         named = self.verifier.names_its_issuers
         admission = Admission(
-            mode, self.limits, single_use=single_use, names_issuers=named, withholds=withhold_unsigned
+            mode, self.limits, single_use=single_use, names_issuers=named, withholds=withhold_unsigned, callers=callers
         )
-        subject_card = identity.card_url(public_url) if identity else ""
         if isinstance(ledger, str | os.PathLike):
             ledger = SqlLedger(ledger, self.limits)
         if single_use and not (ledger and ledger.durable):
@@ -76,7 +88,15 @@ class Interceptor:
             raise ConfigError('tasks are followed only with a durable ledger, such as ledger="receipts.db"')
         self.ledger: Ledger = ledger or MemoryLedger(self.limits)
         self.server = Server(
-            identity, subject_card, admission, self.verifier, self.ledger, get_task, follow_headers, self.limits
+            identity,
+            subject_card,
+            admission,
+            self.verifier,
+            of_callers,
+            self.ledger,
+            get_task,
+            follow_headers,
+            self.limits,
         )
 
     def close(self) -> None:
@@ -90,3 +110,12 @@ class Interceptor:
             raise ConfigError("an interceptor without an identity signs no tasks")
         claims = TaskClaims(self.limits.claims_per_type, TaskKey(self.identity.did, tenant, task_id))
         return TaskContext(self.ledger, self.limits, claims)
+
+
+def _callers_policy(policy: Policy, trusted_callers: Collection[str] | None, limits: Limits) -> Policy:
+    if isinstance(trusted_callers, str):
+        raise ConfigError("trusted_callers takes a list, not one value")
+    if not limits.signature_seconds:
+        raise ConfigError("the limit signature_seconds must be above 0")
+    trusted = policy.trusted_issuers if trusted_callers is None else trusted_callers
+    return replace(policy, trusted_issuers=trusted, max_age=min(policy.max_age or inf, limits.signature_seconds))

@@ -24,7 +24,7 @@ COUNTERS: dict[str, list[dict[str, str]]] = {
     "outcomes_withheld": [{}],
     "verdicts": [
         {"where": where, "result": result, "reason": str(reason), "refusal": str(refusal)}
-        for where in ("request", "push", "reply")
+        for where in ("request", "push", "reply", "signature", "acknowledgement")
         for reason, result in RESULTS.items()
         for refusal in ([""] if result == INVALID else ["", *RefusalCode])
     ],

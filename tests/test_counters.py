@@ -52,7 +52,7 @@ def test_the_table_has_what_the_code_counts():
 
 def test_every_verdict_has_its_series(monkeypatch):
     monkeypatch.setattr(telemetry, "counters", type(telemetry.counters)())
-    for where in ("request", "push", "reply"):
+    for where in ("request", "push", "reply", "signature", "acknowledgement"):
         for verdict in (Verdict(reason, "") for reason in Reason):
             for each in (verdict, *(verdict.refused(code, "") for code in RefusalCode)):
                 report(each, where)

@@ -4,6 +4,7 @@ import json
 
 from a2a_receipts.vectors import (
     binding_cases,
+    caller_cases,
     integrity_cases,
     key_cases,
     kit,
@@ -51,5 +52,5 @@ def generate_from(source):
 
 if __name__ == "__main__":
     kit.FILE.write_bytes(generate())
-    for source in (seal_cases, request_cases):
+    for source in (seal_cases, request_cases, caller_cases):
         source.FILE.write_bytes(generate_from(source))

@@ -9,6 +9,7 @@ from yarl import URL
 
 from ..runtime.client import Client
 from ..runtime.fetching import asking_headers
+from ..signing.identity import Identity
 from ..verify.expectations import Expectations
 from ..verify.verdict import Verdict
 from ..verify.verifier import Verifier
@@ -35,10 +36,20 @@ class ReceiptsTransport(httpx.AsyncBaseTransport):
         verify_cards: bool = False,
         strict: bool = False,
         hold_stream: bool = False,
+        identity: Identity | None = None,
+        acknowledge: bool = False,
         transport: httpx.AsyncBaseTransport | None = None,
     ) -> None:
         expected = Expectations(issuer, allow_messages=allow_messages, strict=strict, hold_stream=hold_stream)
-        self._client = Client(verifier, expected, enforce=enforce, on_verdict=on_verdict, verify_cards=verify_cards)
+        self._client = Client(
+            verifier,
+            expected,
+            enforce=enforce,
+            on_verdict=on_verdict,
+            verify_cards=verify_cards,
+            identity=identity,
+            acknowledge=acknowledge,
+        )
         self._transport = transport or httpx.AsyncHTTPTransport()
 
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
@@ -60,7 +71,7 @@ class ReceiptsTransport(httpx.AsyncBaseTransport):
         request.headers[pending.extension_header] = headers[pending.extension_header]
         if request.headers.get("Accept-Encoding", "identity") != "identity":
             request.headers["Accept-Encoding"] = ", ".join(_CODINGS)
-        response = await self._send(request)
+        response = await self._send(_with_body(request, pending.signed_body) if pending.signed_body else request)
         try:
             head = CIMultiDict(response.headers.multi_items())
             await pending.check_head(response.status_code, head, decoded=_is_decoded(response))
@@ -100,6 +111,14 @@ class ReceiptsTransport(httpx.AsyncBaseTransport):
             return await read_bounded(_chunks(response), self._client.limits.body_bytes)
         finally:
             await response.aclose()
+
+
+def _with_body(request: httpx.Request, body: bytes) -> httpx.Request:
+    """A copy, so that a request which is sent again is signed again."""
+    headers = request.headers.copy()
+    for name in ("Content-Length", "Transfer-Encoding"):
+        headers.pop(name, None)
+    return httpx.Request(request.method, request.url, headers=headers, content=body, extensions=request.extensions)
 
 
 def _is_decoded(response: httpx.Response) -> bool:

@@ -34,6 +34,7 @@ class Limits:
     artifacts_per_task: int = 10_000
     claims_per_type: int = 256
     signing_seconds: float = 10.0  # for all that an outcome waits for: the whole task, the signer and the ledger
+    signature_seconds: float = 300.0  # the greatest age of a caller's signature, and so how long it can be replayed
     settle_seconds: float = 1.0  # for a racing reply about the same task, and for a stream to close after its end
 
     # The proxy. Each of these bounds a silence, not a whole exchange.

@@ -26,6 +26,7 @@ from . import FAILED, complain
 from .call_card import CallFailed, find_interface, http_url, message_request, same_origin
 from .call_report import answer_in_words, as_json, error_in_words, refusal_in_words
 from .call_session import Line
+from .call_signing import Signing
 from .checking import keep_verdicts_out_of_the_log
 from .reporting import exit_code
 from .stamp import stamp
@@ -41,6 +42,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("text", metavar="TEXT", help="the message")
     add("--stream", action="store_true", help="ask for a stream; the answer is still shown only once it is accepted")
     add("--issuer", metavar="DID", help="who must have signed; by default, the did:web of URL")
+    add("--identity", type=Path, metavar="DIR", help="sign the message with this identity, a folder made by init")
+    add("--acknowledge", action="store_true", help="also sign for the accepted answer, for the agent to keep")
     add("--save", type=Path, metavar="FILE", help="keep the request and the reply, for verify to check later")
     add("--tsa", metavar="URL", help="have this RFC 3161 authority put a timestamp into the saved file")
     add("--json", action="store_true", help="print the verdict and the answer as one JSON object")
@@ -79,6 +82,9 @@ class _Call:
             raise ConfigError(f"--save cannot write a file at {args.save}")
         if args.tsa is not None and not (Authority(args.tsa) and args.save):
             raise ConfigError("--tsa puts a timestamp into the saved file, so it needs --save FILE")
+        if args.acknowledge and not args.identity:
+            raise ConfigError("--acknowledge signs for the answer, so it needs --identity")
+        self.signing = Signing(args.identity, acknowledges=args.acknowledge) if args.identity else None
         self._args, self._named = args, named
         self._headers = CIMultiDict(map(_header, args.header))
         self._data = [_data(text) for text in args.data]
@@ -122,14 +128,19 @@ class _Call:
         ids = {name: value for name, value in (("taskId", args.task), ("contextId", args.context)) if value}
         request = message_request(interface, args.text, self._data, ids, stream=args.stream and interface.streams)
         request.read()  # what cannot be checked is neither sent nor saved
-        self.request = request
-        async with self._session() as session:
-            answered = await follow(request, partial(self.line.send, session, headers))
-        # The card chose the path that was dialled. On a shared host, that could be a neighbour's.
         expected = Expectations(args.issuer, allow_messages=False, strict=True)
-        if not (verdict := expected.judge_issuer(answered.verdict, self._named, answered.verdict.issuer or "")):
-            raise ReceiptRefused(verdict)
-        return answered
+        async with self._session() as session:
+            if self.signing:
+                named_by_card = interface.issuer if expected.is_at_home(self._named, interface.issuer) else None
+                request = await self.signing.sign(request, args.issuer or named_by_card, session, headers)
+            self.request = request
+            answered = await follow(request, partial(self.line.send, session, headers))
+            # The card chose the path that was dialled. On a shared host, that could be a neighbour's.
+            if not (verdict := expected.judge_issuer(answered.verdict, self._named, answered.verdict.issuer or "")):
+                raise ReceiptRefused(verdict)
+            return (
+                answered._replace(verdict=await self.signing.conclude(answered.verdict)) if self.signing else answered
+            )
 
     def _session(self, headers: CIMultiDict[str] | None = None) -> ClientSession:
         tls = ssl.create_default_context()

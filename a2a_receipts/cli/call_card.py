@@ -14,6 +14,7 @@ from ..evidence.exchange import Request, written
 from ..format import jsontext
 from ..format.receipt import CARD_PATH
 from ..wire.bodies import read_bounded
+from ..wire.cards import declared_issuer
 from ..wire.dialects import REST_03, REST_1, RPC_03, RPC_1, Dialect, member, objects
 
 _CARDS = (CARD_PATH, "/.well-known/agent.json")
@@ -30,6 +31,7 @@ class Interface(NamedTuple):
     dialect: Dialect
     tenant: str
     streams: bool
+    issuer: str  # the card's word
 
 
 def http_url(text: str, base: URL | None = None) -> URL | None:
@@ -99,7 +101,9 @@ def _interfaces(card: Any, base: URL) -> Iterator[Interface]:
     for each, binding, version in offered:
         dialect = _DIALECTS.get((binding.upper(), version.partition(".")[0]))
         if dialect and (text := member(each, "url", str)) and (url := http_url(text, base)):
-            yield Interface(url, dialect, "" if dialect.legacy else member(each, "tenant", str), streams)
+            yield Interface(
+                url, dialect, "" if dialect.legacy else member(each, "tenant", str), streams, declared_issuer(card)
+            )
 
 
 def message_request(to: Interface, text: str, data: Sequence[Any], ids: dict[str, str], *, stream: bool) -> Request:

@@ -5,7 +5,7 @@ import csv
 import json
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import chain
 from typing import Any
 
@@ -13,7 +13,8 @@ from ..base.encoding import printable, timestamp
 from ..base.errors import ConfigError
 from ..base.limits import Limits
 from ..format.claims import STATEMENTS, claims_of
-from ..ledger.lineage import Step, find_issued, find_received, not_found, walk
+from ..ledger.acknowledgements import find_acknowledgements, find_signatures
+from ..ledger.lineage import Step, find_issued, find_received, name_of, not_found, walk
 from ..ledger.reader import Filter, Issued, LedgerReader, Received, damaged, is_a_time, stored_object, stored_receipt
 from . import ACCEPTED
 from .progress import print_lines
@@ -40,10 +41,12 @@ def show(reader: LedgerReader, args: argparse.Namespace) -> int:
         raise not_found(args.name)
     if args.json:
         print_lines(json.dumps(_step_facts(step)) for step in walk(reader, tops))
+        print_lines(json.dumps(_step_facts(step) | {"role": role}) for role, step in _callers_steps(reader, tops))
         return ACCEPTED
     print_lines(json.dumps(stored_receipt(row), indent=2) for row in tops)
     print()
     print_lines(map(_branch, walk(reader, tops)))
+    print_lines(f"{role}: {_branch(step)}" for role, step in _callers_steps(reader, tops))
     print_lines(["", _AS_RECORDED])
     return ACCEPTED
 
@@ -66,6 +69,14 @@ def export(reader: LedgerReader, args: argparse.Namespace) -> int:
     if left_out:
         print(f"Left out: {left_out} of which only the verdict was kept; see ledger list.", file=sys.stderr)
     return ACCEPTED
+
+
+def _callers_steps(reader: LedgerReader, tops: Sequence[Issued | Received]) -> Iterator[tuple[str, Step]]:
+    for receipt in (stored_receipt(row) for row in tops if isinstance(row, Issued)):
+        for cited, row in find_signatures(reader, receipt):
+            yield "signature", Step(0, cited, row)
+        for row in find_acknowledgements(reader, receipt):
+            yield "acknowledgement", Step(0, name_of(stored_receipt(row)), row)
 
 
 def _rows(reader: LedgerReader, args: argparse.Namespace, *, received: bool) -> Iterator[Issued | Received]:

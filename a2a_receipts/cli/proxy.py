@@ -24,7 +24,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--config", type=Path, metavar="TOML", help="a settings file; flags win over it")
     add("--mode", choices=("observe", "refuse", "require"), help="what to do about incoming receipts (default: refuse)")
     add("--ledger", metavar="PATH_OR_URL", help="an SQLite file or a postgresql:// URL (default: receipts.db)")
-    add("--single-use", action="store_true", default=None, help="let each incoming receipt pass only once")
+    add(
+        "--trust-caller",
+        dest="trusted_callers",
+        action="append",
+        metavar="DID",
+        help="take only messages that this caller signed; repeatable",
+    )
+    add("--single-use", action="store_true", default=None, help="let each receipt or signature pass only once")
     add("--follow-headers", type=Path, metavar="FILE", help="your own credential for fetching tasks, as header lines")
     add("--withhold-unsigned", action="store_true", default=None, help="answer with an error if signing fails")
     add("--gate", type=Path, metavar="TOML", help="let through only actions that a person has approved with a Seal")

@@ -62,5 +62,6 @@ def _runs(args: argparse.Namespace) -> int:
             if args.state in (None, run["state"]):
                 seals = ",".join(each["seal_id"] for each in run["seals"])
                 words = run["consumed_at"], run["run_id"], run["state"], run["action_type"], run["content_hash"], seals
-                print(json.dumps(run) if args.json else printable("  ".join(words), 10_000))
+                line = "  ".join(words) + (f"  asked by {run['caller']}" if "caller" in run else "")
+                print(json.dumps(run) if args.json else printable(line, 10_000))
     return ACCEPTED

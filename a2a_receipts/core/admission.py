@@ -5,10 +5,12 @@ from typing import Literal, get_args
 from ..base import telemetry
 from ..base.errors import ConfigError, LedgerUnavailable, Malformed
 from ..base.limits import Limits
+from ..format.receipt import CALLER_SLOT
 from ..format.results import UNVERIFIABLE_KEY, Reason
 from ..ledger.protocol import Receive
 from ..ledger.schema import hashed
 from ..verify import binding
+from ..verify.callers import as_upstream
 from ..verify.verdict import RefusalCode, Verdict, report
 from ..wire import refusals
 from ..wire.calls import OUTDATED, PUSH, UNKNOWN, Call
@@ -18,6 +20,7 @@ from ..wire.events import MESSAGE, STATUS
 from ..wire.refusals import Refuse
 from ..wire.requests import Unreadable
 from ..wire.saved import read_saved
+from .callers import Callers
 from .needs import Compute, Consume, Steps, Verify
 from .tasks import PartialView, complete
 
@@ -31,17 +34,30 @@ class Admission:
     """
 
     def __init__(
-        self, mode: Mode, limits: Limits, *, single_use: bool, names_issuers: bool, withholds: bool = False
+        self,
+        mode: Mode,
+        limits: Limits,
+        *,
+        single_use: bool,
+        names_issuers: bool,
+        withholds: bool = False,
+        callers: Callers | None = None,
     ) -> None:
+        self._needs_signature = bool(callers and callers.required)
         if mode not in get_args(Mode):
             raise ConfigError(f"the mode must be one of {', '.join(get_args(Mode))}")
         if mode == "require" and not names_issuers:
             raise ConfigError("requiring receipts needs a list of trusted issuers, since anyone can make a DID")
-        if single_use and not names_issuers:
-            raise ConfigError("single use needs a list of trusted issuers, since anyone can make new receipts")
+        if single_use and not (names_issuers or self._needs_signature):
+            raise ConfigError(
+                "single use needs a list of trusted issuers or callers, since anyone can make new receipts"
+            )
         if single_use and mode == "observe":
             raise ConfigError("single use refuses requests, which the mode observe never does")
+        if self._needs_signature and mode == "observe":
+            raise ConfigError("a list of trusted callers refuses requests, which the mode observe never does")
         self.mode = mode
+        self.callers = callers
         self.withholds = withholds
         self._limits = limits
         self._single_use = single_use
@@ -53,14 +69,22 @@ class Admission:
             found.append((yield from self._push_verdict(call, can_fetch)))
         else:
             for receipt in call.receipts:
-                found.append((yield Verify(receipt, call.size)))
+                found.append(as_upstream((yield Verify(receipt, call.size))))
         yield from self._record(call, found)
         return tuple(found)
 
-    def refusal(self, call: Call, verdicts: tuple[Verdict, ...]) -> Refuse | None:
+    def refusal(self, call: Call, verdicts: tuple[Verdict, ...], signature: Verdict | None) -> Refuse | None:
+        if self.mode != "observe" and self.callers and signature is not None and self.callers.refuses(signature):
+            refusal = not_accepted(signature, "signature")
+            return refusal._replace(message=refusal.message + self.callers.advice(signature))
+        # A push brings a receipt for itself. Without one, it may be a message on a route that we did not know.
+        may_send = call.sends or call.operation in (UNKNOWN, OUTDATED) or (call.operation == PUSH and not verdicts)
+        if self._needs_signature and may_send and not signature:
+            message = f"This agent requires a signature from a caller that it trusts, at metadata['{CALLER_SLOT}']."
+            return Refuse(refusals.REQUIRED, message, {"reason": Reason.NO_RECEIPT})
         if self.mode != "observe" and not all(verdicts):
             # A retry cannot help while any receipt is refused for good, so those come first.
-            return _refuse(min((each for each in verdicts if not each), key=_may_pass_later))
+            return not_accepted(min((each for each in verdicts if not each), key=_may_pass_later))
         if self.mode == "require" and not verdicts and (call.sends or call.operation in (PUSH, UNKNOWN, OUTDATED)):
             message = "This agent requires a receipt from an issuer that it trusts, at metadata['signed-receipts/v1']."
             return Refuse(refusals.REQUIRED, message, {"reason": Reason.NO_RECEIPT})
@@ -69,15 +93,18 @@ class Admission:
         return None
 
     def unreadable(self, problem: Unreadable) -> Refuse | None:
-        refused = self.withholds or self.mode == "require" or (self.mode == "refuse" and problem.suspect)
+        demands = self.withholds or self._needs_signature or self.mode == "require"
+        refused = demands or (self.mode == "refuse" and problem.suspect)
         telemetry.count("unreadable_requests", action="refused" if refused else "passed")
         message = f"The request cannot be checked for receipts: {problem}."
         return Refuse(problem.kind, message, {}) if refused else None
 
-    def consume(self, call: Call, verdicts: tuple[Verdict, ...]) -> Steps[Refuse | None]:
-        if not self._single_use:
+    def consume(self, call: Call, verdicts: tuple[Verdict, ...], signature: Verdict | None) -> Steps[Refuse | None]:
+        # Only what a list has judged, or strangers could fill the ledger with tokens.
+        judged = [*(verdicts if self._names_issuers else ()), *filter(None, [signature])]
+        if not (self._single_use and judged):
             return None
-        tokens = {hashed("receipt", r["issuer"], r["content_id"]): each for each in verdicts if (r := each.receipt)}
+        tokens = {hashed("receipt", r["issuer"], r["content_id"]): each for each in judged if (r := each.receipt)}
         try:
             spent = yield Consume(tokens)
         except LedgerUnavailable:
@@ -86,11 +113,13 @@ class Admission:
         why = "an earlier request used this receipt"
         refused = [tokens[token].refused(RefusalCode.ALREADY_USED, why) for token in spent]
         yield from self._record(call, refused)
-        return _refuse(refused[0]) if refused else None
+        return not_accepted(refused[0]) if refused else None
 
     def _record(self, call: Call, verdicts: list[Verdict]) -> Steps[None]:
         for verdict in verdicts:
-            report(verdict, "push" if call.operation == PUSH else "request")
+            report(
+                verdict, "push" if call.operation == PUSH else "signature" if verdict.kind == "request" else "request"
+            )
             yield Receive(verdict, self._names_issuers)
 
     def _push_verdict(self, call: Call, can_fetch: bool) -> Steps[Verdict]:
@@ -123,12 +152,12 @@ def _may_pass_later(verdict: Verdict) -> bool:
     return verdict.result == UNVERIFIABLE_KEY and not verdict.refusals
 
 
-def _refuse(verdict: Verdict) -> Refuse:
+def not_accepted(verdict: Verdict, what: str = "receipt") -> Refuse:
     # Only codes go to the caller: why a fetch failed would let a stranger map our network.
     codes = ",".join(each.code for each in verdict.refusals)
     facts = {"result": verdict.result, "reason": str(verdict.reason), "refusals": codes}
     if _may_pass_later(verdict):
-        message = "The receipt's key could not be resolved (UNVERIFIABLE_KEY). A retry may help."
+        message = f"The {what}'s key could not be resolved (UNVERIFIABLE_KEY). A retry may help."
         return Refuse(refusals.UNVERIFIABLE, message, facts)
     why = codes if verdict.reason in (Reason.KEY_RESOLVED, Reason.DID_UNRESOLVABLE) else verdict.reason
-    return Refuse(refusals.REFUSED, f"The receipt was not accepted ({verdict.result}: {why}).", facts)
+    return Refuse(refusals.REFUSED, f"The {what} was not accepted ({verdict.result}: {why}).", facts)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from ..base.errors import ConfigError
 from ..format.claims import RULES, Claim, claim, merge, request_digests
 from ..ledger.protocol import Citation, TaskKey
+from ..verify.callers import as_upstream
 from ..verify.verdict import Verdict
 from ..wire.digests import TaskView
 
@@ -34,6 +35,6 @@ def rules_claims(further: dict[str, str]) -> list[Claim]:
 
 
 def upstream_claim(verdict: Verdict) -> Claim:
-    if not verdict.accepted or verdict.receipt is None:
+    if not as_upstream(verdict).accepted or verdict.receipt is None:
         raise ConfigError("only an accepted receipt can be cited")
     return Citation(verdict)

@@ -8,6 +8,7 @@ from ..base.limits import Limits
 from ..format import jsontext
 from ..format.claims import (
     ABOUT_THE_REPLY,
+    CALLER,
     OUTCOME,
     REQUEST,
     STATEMENTS,
@@ -22,13 +23,14 @@ from ..format.claims import (
 from ..format.receipt import Receipt, written
 from ..ledger.protocol import Keep, Recall, Recalled, Receive, TaskKey
 from ..verify import binding
-from ..verify.verdict import Verdict
+from ..verify.callers import as_upstream
 from ..wire.digests import TaskView
 from ..wire.events import MESSAGE, Event
 from ..wire.hashing import digest
 from ..wire.said import Said
 from .claims import rules_claims, upstream_claim, view_claims
 from .needs import Sign, Sleep, Steps, Verify
+from .senders import Senders
 from .unanswered import Sent, Unanswered
 
 # Whether the call's message began the task, or went to a task that had no receipt yet. None for any other call.
@@ -77,6 +79,7 @@ class Issuer:
     ) -> None:
         self.did = did
         self.unanswered = Unanswered()
+        self.senders = Senders()
         self.has_replicas = has_replicas
         self._cap = limits.claims_per_type
         self._settle_seconds = limits.settle_seconds
@@ -178,7 +181,8 @@ class Issuer:
         if view.closed_by != MESSAGE:
             recalled: Recalled = yield Recall(answer.task, "")
             noted = jsontext.loads(recalled.latest)["claims"] if recalled.latest else recalled.claims
-            claims = [each for each in self._with_unseen_turns(answer, noted, claims) if each["type"] == REQUEST]
+            known = self._with_unseen_turns(answer, noted, claims)
+            claims = [each for each in known if each["type"] in (REQUEST, CALLER)]
         return (yield from self._reply_receipt(answer, view_claims(view, claims, as_progress=True)))
 
     def _reply_receipt(self, answer: Answer, claims: list[Claim]) -> Steps[bytes]:
@@ -209,7 +213,7 @@ class Issuer:
     def _cite(self, occupant: Any) -> Steps[list[Claim]]:
         if occupant is None:
             return []
-        verdict: Verdict = yield Verify(occupant)
+        verdict = as_upstream((yield Verify(occupant)))
         yield Receive(verdict, self._names_issuers)
         return [upstream_claim(verdict)] if verdict else []
 

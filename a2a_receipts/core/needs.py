@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Generator
 from typing import Any, NamedTuple, TypeVar
 
 from ..format.claims import Claim
-from ..ledger.protocol import Keep, Recall, Receive, TaskKey
+from ..ledger.protocol import Acknowledge, Keep, Recall, Receive, TaskKey
 from ..verify.verdict import Verdict
 
 T = TypeVar("T")
@@ -56,6 +56,7 @@ class Verify(NamedTuple):
 
     receipt: Any
     size: int = 0
+    of_caller: bool = False  # a signature or an acknowledgement, which has a policy of its own
 
 
 class VerifyCard(NamedTuple):
@@ -90,6 +91,6 @@ class Deliver(NamedTuple):
     always_raise: bool = False
 
 
-LedgerNeed = Begin | Recall | Keep | Receive | Consume
+LedgerNeed = Begin | Recall | Keep | Receive | Consume | Acknowledge
 Need = Compute | InTime | Together | Sleep | Fetch | Verify | VerifyCard | Sign | Wait | Deliver | LedgerNeed
 Steps = Generator[Need, Any, T]

@@ -6,7 +6,8 @@ from contextlib import suppress
 from ..base import telemetry
 from ..base.errors import LedgerUnavailable, Malformed, cause_of
 from ..base.limits import Limits
-from ..ledger.protocol import Recall, Recalled, TaskKey
+from ..format.claims import CALLER
+from ..ledger.protocol import Citation, Recall, Recalled, TaskKey
 from ..verify.verdict import Verdict
 from ..wire.asked import read_asked
 from ..wire.calls import LIST, OUTDATED, Call
@@ -20,6 +21,7 @@ from .claims import TaskClaims, upstream_claim
 from .following import Unsigned, waiting_cause
 from .issuing import Answer, Issuer, Turn
 from .needs import Begin, Compute, InTime, Steps, Together
+from .senders import Sender
 from .tasks import PartialView, complete
 from .unanswered import Sent
 
@@ -56,6 +58,7 @@ class ServerCall:
         self.call = call
         self.signs = issuer is not None and call.yields_tasks
         self.verdicts: tuple[Verdict, ...] = ()  # on the receipts that came with the request
+        self.sender = Sender()  # whose signature on the message was accepted
         self.claims = TaskClaims(limits.claims_per_type)
         self.fetched: Event | None = None  # the whole task, if the events showed only part of it
         self.failed_task: str | None = None  # the id, or "", once something that was due a receipt has got none
@@ -72,11 +75,13 @@ class ServerCall:
         self._is_signed = False
         self._cause = ""
 
-    def admit(self, admission: Admission) -> Steps[Refuse | None]:
-        call, asked = self.call, None
+    def admit(self, admission: Admission, *, relayed: bool = False) -> Steps[Refuse | None]:
+        call, asked, signature = self.call, None, None
+        if call.signature is not None and admission.callers:
+            signature = yield from admission.callers.judge(call, relayed=relayed)
         if call.receipts:
             self.verdicts = yield from admission.verdicts(call, self._can_fetch)
-        if refusal := admission.refusal(call, self.verdicts):
+        if refusal := admission.refusal(call, self.verdicts, signature):
             return refusal
         if self.signs and call.sends:
             try:
@@ -87,13 +92,17 @@ class ServerCall:
                     return refusal
                 self.give_up(fault)
         # Last, so that a request refused for another cause uses up nothing.
-        if self.verdicts and (refusal := (yield from admission.consume(call, self.verdicts))):
+        if (self.verdicts or signature) and (refusal := (yield from admission.consume(call, self.verdicts, signature))):
             return refusal
+        self.sender.did, call.signature = signature.issuer if signature else None, None
+        if self._issuer and call.sends and call.task_id:
+            self.sender = self._issuer.senders.continued(call.task_id, self.sender.did)
         if self._issuer and call.operation == OUTDATED:
             report_unsigned("", Unsupported("the agent was called in A2A 0.1, which cannot be signed; use 0.3 or 1.0"))
         if asked and self._issuer:
             # These count only once the agent answers with a task.
-            self.claims.add([asked.claim(), *map(upstream_claim, filter(None, self.verdicts))])
+            signed = [Citation(signature, CALLER)] if signature else []
+            self.claims.add([asked.claim(), *signed, *map(upstream_claim, filter(None, self.verdicts))])
             self._sent = Sent(call, asked.digest, self.claims)
             self._issuer.unanswered.add(self._sent)
             call.params, call.message, call.receipts = {}, {}, []  # a task may last for days
@@ -214,6 +223,8 @@ class ServerCall:
     def _note_claims(self, view: TaskView) -> Steps[None]:
         if self._sent and self.claims.task is None:
             self.claims.task = self._key(view)
+            if self._issuer and self.call.begins:
+                self._issuer.senders.began(view.task_id, self.sender)
             yield Begin(self.claims.task, self.claims.gathered)
             self.close()
 

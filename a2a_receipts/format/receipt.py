@@ -24,6 +24,7 @@ CALLER_SLOT = SLOT + "/caller"  # in a request's own metadata
 # A caller names this beside the extension to have running tasks signed too.
 PROGRESS_URI = "urn:a2a-receipts:progress"
 CARD_PATH = "/.well-known/agent-card.json"
+ACKNOWLEDGE_PATH = "/receipts:acknowledge"  # after the JSON-RPC endpoint, or in place of an HTTP+JSON route
 REGISTER = "A record of what its issuer claimed, and when. It certifies and endorses nothing."
 
 Receipt = dict[str, Any]

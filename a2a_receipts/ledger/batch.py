@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from ..base.limits import Limits
 from ..format import jsontext
 from ..format.canonical import canonical
-from ..format.claims import UPSTREAM, Claim, merge
+from ..format.claims import CALLER, UPSTREAM, Claim, merge
 from ..verify.verdict import Verdict
 from . import begun
 from .database import Database, marks
@@ -112,7 +112,7 @@ class Batch:
 
     def _cite(self, claims: Iterable[Claim]) -> None:
         for each in claims:
-            if each["type"] == UPSTREAM:
+            if each["type"] in (UPSTREAM, CALLER):
                 name = each["detail"], each["evidence_sha256"]
                 self._cited[name] = each.verdict if isinstance(each, Citation) else self._cited.get(name)
 

@@ -21,11 +21,11 @@ class Recalled(NamedTuple):
 
 
 class Citation(Claim):
-    """An upstream claim that brings its evidence along, so that one commit can store both."""
+    """An upstream or a caller claim that brings its evidence along, so that one commit can store both."""
 
-    def __init__(self, verdict: Verdict) -> None:
+    def __init__(self, verdict: Verdict, kind: str = UPSTREAM) -> None:
         assert verdict.receipt
-        super().__init__(claim(UPSTREAM, verdict.receipt["issuer"], verdict.receipt["content_id"]))
+        super().__init__(claim(kind, verdict.receipt["issuer"], verdict.receipt["content_id"]))
         self.verdict = verdict
 
 
@@ -70,6 +70,16 @@ class Keep(NamedTuple):
 class Receive(NamedTuple):
     verdict: Verdict
     named: bool  # a list of trusted issuers judged it
+
+
+class Acknowledge(NamedTuple):
+    """Gives the verdict, bound to the agent's receipt that it names. If that is still accepted, the ledger has it.
+
+    Gives None if the day's quota has no room for it.
+    """
+
+    agent: str
+    verdict: Verdict
 
 
 class Ledger(Protocol):

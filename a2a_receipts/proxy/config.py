@@ -32,6 +32,7 @@ class ProxyConfig:
     public_url: str | None = None
     mode: Mode = "refuse"
     ledger: str = field(default="receipts.db", repr=False)  # a URL may hold a password
+    trusted_callers: Sequence[str] | None = None
     single_use: bool = False
     follow_headers: Path | None = None
     withhold_unsigned: bool = False

@@ -7,13 +7,16 @@ from urllib.parse import urlsplit
 from multidict import CIMultiDict, MultiMapping
 from yarl import URL
 
+from ..wire.calls import CALLER_HEADER
 from ..wire.cards import is_on_agent
 
 _HOP_BY_HOP = "connection|keep-alive|proxy-(authenticate|authorization|connection)|te|trailer|transfer-encoding|upgrade"
 # CGI-style servers read an underscore as a hyphen.
 _ABOUT_THE_CALLER = "forwarded|x[-_]forwarded[-_].*|x[-_]real[-_]ip"
 _FOR_ONE_HOP = re.compile(_HOP_BY_HOP, re.IGNORECASE)
-_NOT_FOR_AGENT = re.compile(f"{_HOP_BY_HOP}|host|expect", re.IGNORECASE)
+# Only we may say who signed, even behind another proxy. Some servers read other marks as a hyphen too.
+_WHO_SIGNED = CALLER_HEADER.replace("-", "[^a-z0-9]")
+_NOT_FOR_AGENT = re.compile(f"{_HOP_BY_HOP}|host|expect|{_WHO_SIGNED}", re.IGNORECASE)
 _NOT_FOR_AGENT_FROM_STRANGER = re.compile(f"{_NOT_FOR_AGENT.pattern}|{_ABOUT_THE_CALLER}", re.IGNORECASE)
 # Alt-Svc would lead callers past the proxy.
 _NOT_FOR_CALLER = re.compile(f"{_HOP_BY_HOP}|alt-svc", re.IGNORECASE)

@@ -23,7 +23,7 @@ from ..runtime.exchange import Exchange
 from ..runtime.fetching import asking_headers
 from ..runtime.incoming import Incoming
 from ..wire.bodies import read_bounded
-from ..wire.calls import Call
+from ..wire.calls import CALLER_HEADER, Call
 from ..wire.cards import CardWithheld, move_interfaces
 from ..wire.media import is_event_stream
 from ..wire.refusals import ErrorKind, Reply, error_reply
@@ -134,6 +134,9 @@ class Relay:
     ) -> web.StreamResponse:
         call, (target, sent, body) = exchange.call if exchange else None, onward
         streams = bool(call and call.streams)
+        if exchange and exchange.context.caller:
+            sent = sent.copy()  # our own fetches of the task go with the original, since nobody signed those
+            sent[CALLER_HEADER] = exchange.context.caller
         if exchange and not exchange.touches_response:
             exchange = None
         if exchange:

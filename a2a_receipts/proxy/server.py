@@ -71,6 +71,7 @@ class _Server:
             verifier=verifier,
             public_url=config.public_url,
             ledger=ledger,
+            trusted_callers=config.trusted_callers,
             single_use=config.single_use,
             follow_headers=config.follow_headers,
             withhold_unsigned=config.withhold_unsigned,

@@ -14,16 +14,18 @@ from ..core.conversations import Conversations
 from ..core.needs import Deliver, Fetch, Need, Verify, VerifyCard
 from ..format.receipt import PROGRESS_URI
 from ..format.results import Reason
+from ..signing.identity import Identity
 from ..verify.cards import verify_card
 from ..verify.expectations import Expectations
 from ..verify.verdict import ReceiptRefused, Verdict, report
 from ..verify.verifier import Verifier
-from ..wire.calls import CARD, EXTENDED_CARD, add_extension, asked_version, read_route
+from ..wire.calls import CARD, EXTENDED_CARD, LIST, add_extension, asked_version, read_route
 from ..wire.own_calls import read_own_call
 from .context import TaskContext, current
 from .driver import by_size
 from .fetching import Ask, FetchTask, ask_for_task, fetch_finished
 from .replies import CheckedReply
+from .signing_calls import CallSigner
 
 
 class Client:
@@ -37,6 +39,8 @@ class Client:
         enforce: bool,
         on_verdict: Callable[[Verdict], object] | None,
         verify_cards: bool,
+        identity: Identity | None = None,
+        acknowledge: bool = False,
     ) -> None:
         if not isinstance(verifier, Verifier | None):
             raise ConfigError("the first argument is a Verifier; an issuer is given as issuer=...")
@@ -47,6 +51,9 @@ class Client:
         self._enforce = enforce
         self._on_verdict = on_verdict
         self._verify_cards = verify_cards
+        self._signer = None
+        if identity is not None or acknowledge:
+            self._signer = CallSigner(identity, expected, self.limits, acknowledges=acknowledge)
 
     async def begin(
         self, method: str, url: URL, headers: CIMultiDict[str], body: bytes, ask: Ask
@@ -68,11 +75,18 @@ class Client:
         if self._expected.strict and call.yields_tasks and not call.streams:
             add_extension(headers, call.dialect.extension_header, PROGRESS_URI)
         call.raw_path = url.raw_path
+        signed = None
+        if self._signer and own.asked:
+            signed = await self._signer.sign(call, own.asked, url, body, ask)
         state = ClientCall(own, url, self._expected, self._conversations, self.limits)
         # The task that makes the call cites its receipt, wherever the reply comes to be read.
         meet = partial(self._meet, partial(ask_for_task, ask, call), current.get())
+        if self._signer and call.operation not in (LIST, CARD, EXTENDED_CARD):
+            meet = partial(self._signer.meet_with, meet, signed and signed.signature, call, ask)
         says_a2a = "A2A-Version" in headers or bool(asked_version("", url.raw_query_string))
-        return CheckedReply(state, url, meet, self.limits, says_a2a=says_a2a)
+        pending = CheckedReply(state, url, meet, self.limits, says_a2a=says_a2a)
+        pending.signed_body = signed.body if signed else None
+        return pending
 
     async def _meet(self, fetch: FetchTask, citing: TaskContext | None, need: Need) -> Any:
         match need:

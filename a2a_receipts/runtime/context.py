@@ -9,6 +9,7 @@ from ..base.deadlines import Deadline
 from ..base.errors import ConfigError, cause_of
 from ..base.limits import Limits
 from ..core.claims import TaskClaims, upstream_claim
+from ..core.senders import Sender
 from ..format.claims import Claim, own_claim
 from ..ledger.protocol import Begun, Ledger, TaskKey
 from ..verify.verdict import Verdict
@@ -35,12 +36,25 @@ async def note(ledger: Ledger, limits: Limits, task: TaskKey, claims: list[Claim
 class TaskContext:
     """`verdicts` are those of the receipts that came with the request."""
 
-    def __init__(self, ledger: Ledger, limits: Limits, claims: TaskClaims, verdicts: tuple[Verdict, ...] = ()) -> None:
+    def __init__(
+        self,
+        ledger: Ledger,
+        limits: Limits,
+        claims: TaskClaims,
+        verdicts: tuple[Verdict, ...] = (),
+        sender: Sender | None = None,
+    ) -> None:
+        self._sender = sender
         self.verdicts = verdicts
         self.ledger = ledger
         self._limits = limits
         self._claims = claims
         self._tokens: list[Token[TaskContext | None]] = []
+
+    @property
+    def caller(self) -> str | None:
+        """The DID whose signature on this very message was accepted, until someone else sends to the same task."""
+        return self._sender.did if self._sender else None
 
     async def add_claim(self, type: str, detail: str, evidence_sha256: str | None = None) -> None:
         """Adds a claim of the agent's own to the task's receipt, unless that is already signed."""

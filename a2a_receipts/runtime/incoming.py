@@ -120,7 +120,9 @@ async def _take_rest(request: Incoming, room: Room, coding: str | None) -> str |
 
 def _cost_of_keeping(call: Call) -> int:
     """Of all that was parsed, only these outlast the request's admission."""
-    text = json.dumps([call.receipts, call.rpc_id, call.task_id, call.message.get("messageId")]).encode()
+    text = json.dumps(
+        [call.receipts, call.signature, call.rpc_id, call.task_id, call.message.get("messageId")]
+    ).encode()
     return measure([text], None, len(text))[1] if call.size > FREE_BYTES else 0
 
 

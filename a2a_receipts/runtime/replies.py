@@ -41,6 +41,7 @@ class CheckedReply:
         self._maybe_foreign = shared_route and not says_a2a and not state.follows_a_message
         self._closes_at = 0.0
         self.streams = False
+        self.signed_body: bytes | None = None  # for the adapter to send in place of the request's own
         self.extension_header = call.dialect.extension_header
 
     async def check_head(self, status: int, headers: MultiMapping[str], *, decoded: bool) -> None:

@@ -15,19 +15,21 @@ from ..core.issuing import Issuer
 from ..core.needs import Begin, Consume, Fetch, Need, Sign, Steps, Verify, Wait
 from ..core.server import ServerCall
 from ..did.web import as_web
-from ..format.receipt import PROGRESS_URI
+from ..format.receipt import ACKNOWLEDGE_PATH, PROGRESS_URI
+from ..ledger.acknowledgements import store_acknowledgement
 from ..ledger.checkpoint import CHECKPOINT_PATH
-from ..ledger.protocol import Keep, Ledger, Recall, Receive
+from ..ledger.protocol import Acknowledge, Keep, Ledger, Recall, Receive
 from ..ledger.sql import SqlLedger
 from ..signing.document_size import document_text
 from ..signing.identity import Identity, sign_receipt
 from ..verify.verifier import Verifier
-from ..wire.calls import CARD, EXTENDED_CARD, PUSH, UNKNOWN, Call, headers_naming_extension, may_be_route
+from ..wire.calls import CALLER_HEADER, CARD, EXTENDED_CARD, PUSH, UNKNOWN, Call, headers_naming_extension, may_be_route
 from ..wire.cards import RewriteInterfaces
-from ..wire.paths import Roots, may_be_under, mounted
+from ..wire.paths import Roots, is_under, may_be_under, mounted
 from ..wire.refusals import BUSY, TOO_LARGE, UNREADABLE, Reply, error_reply
 from ..wire.requests import Unreadable
 from ..wire.sniffing import ReceiptFinder
+from .acknowledgements import take_acknowledgement
 from .asking_again import AskWith, FollowHeaders, OwnAsking, Way
 from .budget import Busy, Room, fetch_room, is_crowded
 from .cards import CardExchange, CardWriter
@@ -63,6 +65,7 @@ class Server:
         subject_card: str,
         admission: Admission,
         verifier: Verifier,
+        callers_verifier: Verifier,
         ledger: Ledger,
         get_task: GetTask | None,
         follow_headers: FollowHeaders | None,
@@ -73,6 +76,7 @@ class Server:
         self._admission = admission
         self.withholds = admission.withholds
         self._verifier = verifier
+        self._callers_verifier = callers_verifier
         self._ledger = ledger
         self._get_task = get_task
         self._limits = limits
@@ -129,6 +133,13 @@ class Server:
             for mount in ("", *request.mounts):
                 if own_route := self._own_routes.get(request.path.removeprefix(mount)):
                     return await own_route()
+        if (
+            request.path.endswith(ACKNOWLEDGE_PATH)
+            and (callers := self._admission.callers)
+            and (not roots or is_under(mounted(roots, request.mounts), request.path))
+        ):
+            run, limit = partial(self.run, None), self._limits.unpinned_receipt_bytes
+            return await take_acknowledgement(request, callers, run, limit, durable=isinstance(self._ledger, SqlLedger))
         try:
             return await self._open(request, roots, move)
         except Busy:
@@ -161,10 +172,10 @@ class Server:
         call.names_extension = bool(asked_in)
         progress = bool(asked_in and headers_naming_extension(request.headers, PROGRESS_URI))
         state = ServerCall(call, self.issuer, self._limits, can_fetch=fetch is not None, signs_progress=progress)
-        if refusal := await self.run(fetch, state.admit(self._admission)):
+        if refusal := await self.run(fetch, state.admit(self._admission, relayed=CALLER_HEADER in request.headers)):
             return refusal.reply(call)
         call.params, call.message, call.receipts = {}, {}, []  # the budget no longer counts them
-        context = TaskContext(self._ledger, self._limits, state.claims, state.verdicts)
+        context = TaskContext(self._ledger, self._limits, state.claims, state.verdicts, state.sender)
         if not self._cards or call.operation in (PUSH, UNKNOWN):
             return Exchange(call, context, [], self._limits)
         if call.operation in (CARD, EXTENDED_CARD):
@@ -206,11 +217,14 @@ class Server:
             case Recall():
                 return await self._ledger.recall(need.task, need.outcome)
             case Verify():
-                return await self._verifier.verify_value(need.receipt, need.size)
+                verifier = self._callers_verifier if need.of_caller else self._verifier
+                return await verifier.verify_value(need.receipt, need.size)
             case Receive():
                 return self._ledger.receive(need.verdict, named=need.named)
             case Consume():
                 return await self._ledger.consume(need.tokens)
+            case Acknowledge() if isinstance(self._ledger, SqlLedger):
+                return await self._ledger.run(partial(store_acknowledgement, need, self._limits))
             case Fetch() if fetch:
                 rooms.append(Room(self._limits, self._limits.body_bytes, for_fetches=True))
                 token = fetch_room.set(rooms[-1])

@@ -57,6 +57,13 @@ def cites_signature(receipt: Receipt, signature: Receipt) -> bool:
     return (signature["issuer"], signature["content_id"]) in cited
 
 
+def after_signing(verdict: Verdict, signature: Receipt | None) -> Verdict:
+    """For the verdict on the answer to a request that we signed. Not every agent takes signatures, or knows us."""
+    if signature and verdict.receipt and not cites_signature(verdict.receipt, signature):
+        return verdict.leaving_open("that the agent accepted your signature: its receipt does not cite it")
+    return verdict
+
+
 def as_upstream(verdict: Verdict) -> Verdict:
     """Whoever has seen a caller's receipt could otherwise show it with any request, where nothing binds it."""
     if verdict.receipt and any(claims_of(verdict.receipt, kind) for kind in (ASKS, ACKNOWLEDGES)):

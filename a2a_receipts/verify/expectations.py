@@ -32,16 +32,20 @@ class Expectations:
         Any SCID will do, since the DID resolves only if that origin serves the log which the SCID stands for.
         A saved log does not show this, so a caller that judges by one must have the issuer pinned.
         """
-        if pinned := self._pinned(url):
+        if pinned := self.pinned(url):
             return did == pinned
         web = as_web(did)
         return web is not None and (web.host, web.port) == (url.raw_host, 443 if url.is_default_port() else url.port)
+
+    def is_at_home(self, url: URL, did: str) -> bool:
+        """Whether even a strict client takes this issuer for the URL's."""
+        return self.may_speak_for(url, did) and _lies_above(did, url)
 
     def judge_issuer(self, verdict: Verdict, url: URL, did: str) -> Verdict:
         if not self.may_speak_for(url, did):
             why = f"{did} is neither an issuer that you pinned nor a did:web or did:webvh on {url.origin()}"
             return verdict.refused(RefusalCode.UNEXPECTED_ISSUER, why)
-        if self._pinned(url) or _lies_above(did, url):
+        if self.pinned(url) or _lies_above(did, url):
             return verdict
         path = printable(url.raw_path)
         if not self.strict:
@@ -51,14 +55,14 @@ class Expectations:
 
     def saw_signing(self, url: URL, endpoint: str, did: str) -> None:
         web = as_web(did)
-        self._signing.put(self._pinned(url) or (_origin(url), endpoint if web is None or web.folder else None), True)
+        self._signing.put(self.pinned(url) or (_origin(url), endpoint if web is None or web.folder else None), True)
 
     def demands_signatures(self, url: URL, endpoint: str) -> bool:
         """Whether a pause or a message from this endpoint must be signed."""
-        names = (self._pinned(url), (_origin(url), endpoint), (_origin(url), None))
+        names = (self.pinned(url), (_origin(url), endpoint), (_origin(url), None))
         return self.strict or any(map(self._signing.get, names))
 
-    def _pinned(self, url: URL) -> str | None:
+    def pinned(self, url: URL) -> str | None:
         return self._issuer or self._pins.get(_origin(url))
 
 

@@ -12,6 +12,7 @@ The draft knows no expiry, so a key that has expired passes step 6, and is refus
 """
 
 import asyncio
+import copy
 from collections.abc import Callable, Iterable, Mapping
 from os import PathLike
 from typing import Any
@@ -67,7 +68,17 @@ class Verifier:
             resolvers = DEFAULT_RESOLVERS if trusted_keys is None else ()
         self._resolvers = Resolvers(resolvers, self.profiles, self.limits)
         self._cache = DocumentCache(self._resolvers.fetch, self.limits)
-        self.names_its_issuers = self.policy.trusted_issuers is not None or trusted_keys is not None
+        self._adopt_policy()
+
+    def with_policy(self, policy: Policy) -> "Verifier":
+        """A verifier with the same keys and the same cache, and another policy."""
+        other = copy.copy(self)
+        other.policy = policy
+        other._adopt_policy()  # noqa: SLF001
+        return other
+
+    def _adopt_policy(self) -> None:
+        self.names_its_issuers = self.policy.trusted_issuers is not None or self._trusted_keys is not None
         self._not_checked: tuple[str, ...] = (
             _TRUTH,
             *([] if self.names_its_issuers else [ANYONE]),

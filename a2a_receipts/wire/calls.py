@@ -20,6 +20,7 @@ SEND, STREAM, GET, CANCEL, SUBSCRIBE, LIST = "send", "stream", "get", "cancel", 
 CARD, EXTENDED_CARD, PUSH_CONFIG, UNKNOWN = "card", "extended card", "push config", "unknown"
 PUSH = "push"  # a notification that we receive, rather than a call
 OUTDATED = "outdated"  # a message in A2A 0.1, whose tasks we cannot read
+CALLER_HEADER = "A2A-Receipts-Caller"  # from our proxy to its agent
 _SENDING, _STREAMING = {SEND, STREAM}, {STREAM, SUBSCRIBE}
 _YIELDING_TASKS = {SEND, STREAM, GET, CANCEL, SUBSCRIBE, LIST}
 

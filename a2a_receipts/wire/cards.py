@@ -100,6 +100,12 @@ def declare_extension(card: Card, issuer: str, *, required: bool = False) -> Non
     ours["params"] = card_member(ours, "params", dict) | {"issuer": issuer}
 
 
+def declared_issuer(card: Card) -> str:
+    extensions = card_member(card_member(card, "capabilities", dict), "extensions", list)
+    ours = next((each for each in extensions if type(each) is dict and each.get("uri") == EXT_URI), {})
+    return card_member(card_member(ours, "params", dict), "issuer", str)
+
+
 def has_interface(card: Card) -> bool:
     return any(map(_url, (card, *_listed(card, *_LISTS))))
 

@@ -10,7 +10,9 @@ from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from typing import NamedTuple
 
-from ..format.receipt import PRIOR_SLOT, REPLY_SLOT, SLOT
+from ..base.errors import Malformed
+from ..format import jsontext
+from ..format.receipt import CALLER_SLOT, PRIOR_SLOT, REPLY_SLOT, SLOT
 from .events import STATUS, TASK, Event, Path
 
 _SPACE = re.compile(r"[ \t\r\n]*")
@@ -38,6 +40,25 @@ def set_receipts(data: bytes, changes: list[Change]) -> bytes:
         pieces += [uncopied[done:start], replacement.encode("latin-1")]
         done = end
     return b"".join([*pieces, uncopied[done:]])
+
+
+def set_signature(request: bytes, is_rpc: bool, signature: bytes) -> bytes:
+    """In a request that sends a message. An earlier signature, as on one that is sent again, gives way."""
+    text = jsontext.loads_traffic(request)[1].removeprefix(BOM_UTF8).decode("latin-1")
+    _, at = next(_locate(text, _skip(text, 0), (), {("params",) if is_rpc else (): None}), ((), -1))
+    members = [f'"{CALLER_SLOT}":{_one_line(signature)}']
+    if at < 0 or text[at] != "{" or text[_skip(text, at + 1)] == "}":
+        raise Malformed("the request has no message")
+    start = next((start for name, _, start in _children(text, at) if name == "metadata"), None)
+    if start is None:
+        return f'{text[: at + 1]}"metadata":{{{members[0]}}},{text[at + 1 :]}'.encode("latin-1")
+    metadata, end = _value_at(text, start)
+    if not isinstance(metadata, dict | None):
+        raise Malformed("the request's metadata is not an object")
+    for name, name_start, value_start in _children(text, start) if metadata else ():
+        if name != CALLER_SLOT:
+            members.append(text[name_start : _value_at(text, value_start)[1]])
+    return f"{text[:start]}{{{','.join(members)}}}{text[end:]}".encode("latin-1")
 
 
 def _edits(data: bytes, changes: list[Change]) -> list[Edit]:

@@ -17,10 +17,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 import pytest
-from support import ROOT, free_port, program
+from support import DID, ROOT, free_port, program
+from support.callers import Caller
 from support.intermediary import SLOT, intermediary
 from support.processes import running
 from support.scripted_agent import DIALECTS
+from support.sealing import REFUND, gated_call, sealing_scene
+
+from a2a_receipts import Identity, Verifier
 
 RELEASE = "d4a8ee2"
 PEER = Path(__file__).with_name("peer.py")
@@ -214,3 +218,45 @@ def test_each_side_runs_only_its_own_code(released, checkout):
     assert {"a2a_receipts", "entry points"} < old.keys()
     assert [path for path in old.values() if not Path(path).is_relative_to(released.folder / "env")] == []
     assert Path(new["a2a_receipts"]) == ROOT / "a2a_receipts/__init__.py"
+
+
+@pytest.fixture
+def signing(released, tmp_path):
+    """A client's arguments for signing with a DID that the released agent cannot resolve."""
+    alice = Identity.create(tmp_path / "alice", "did:web:alice.example")
+    return {"verifier": Verifier(did_documents=released.documents), "issuer": DID, "identity": alice}
+
+
+@every_agent
+@every_client
+@every_dialect
+@blocking_and_streaming
+async def test_a_released_agent_serves_a_client_that_signs(released, signing, agent, client, dialect, how, caplog):
+    caller = Caller(client, released.agents[agent], dialect, acknowledge=True, **signing)
+    async with caller.http:
+        await caller.send("hello", how)
+    (verdict,) = caller.verdicts
+    assert verdict and any("does not cite it" in each for each in verdict.not_checked)
+    assert "not_acknowledged" not in caplog.text
+
+
+@every_dialect
+async def test_a_released_gate_serves_a_client_that_signs(released, signing, tmp_path, dialect, caplog):
+    async with sealing_scene(tmp_path, None) as scene:
+        flags = "--gate", scene.settings(), "--ledger", tmp_path / "gate.db", "--upstream", scene.upstream
+        command = [
+            released.python,
+            "-m",
+            "a2a_receipts",
+            "proxy",
+            *flags,
+            "--listen",
+            f"127.0.0.1:{(port := free_port())}",
+        ]
+        gate = running(command, port, cwd=released.folder, env=ENVIRONMENT)
+        url = (await asyncio.to_thread(scene.stack.enter_context, gate)).url
+        caller = Caller("aiohttp", url, dialect, **signing)
+        path, body = gated_call(REFUND, [await scene.approve()], dialect)
+        async with caller.http:
+            await caller.fetch("POST", path, json=body)
+    assert caller.verdicts[0] and len(scene.agent.ran) == 1 and "request_not_signed" in caplog.text

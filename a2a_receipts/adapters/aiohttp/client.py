@@ -9,6 +9,7 @@ from yarl import URL
 
 from ...runtime.client import Client
 from ...runtime.fetching import asking_headers
+from ...signing.identity import Identity
 from ...verify.expectations import Expectations
 from ...verify.verdict import Verdict
 from ...verify.verifier import Verifier
@@ -26,15 +27,27 @@ def receipts_client_middleware(
     verify_cards: bool = False,
     strict: bool = False,
     hold_stream: bool = False,
+    identity: Identity | None = None,
+    acknowledge: bool = False,
 ) -> ClientMiddlewareType:
     """For ClientSession(middlewares=[...]). A reply that is not accepted raises ReceiptRefused. See docs/clients.md."""
     expected = Expectations(issuer, allow_messages=allow_messages, strict=strict, hold_stream=hold_stream)
-    client = Client(verifier, expected, enforce=enforce, on_verdict=on_verdict, verify_cards=verify_cards)
+    client = Client(
+        verifier,
+        expected,
+        enforce=enforce,
+        on_verdict=on_verdict,
+        verify_cards=verify_cards,
+        identity=identity,
+        acknowledge=acknowledge,
+    )
 
     async def middleware(request: ClientRequest, handler: ClientHandlerType) -> ClientResponse:
         body = await peek_body(request, client.limits.body_bytes)
         ask = partial(_ask, request, handler, client.limits.body_bytes)
         pending = await client.begin(request.method, request.url, request.headers, body, ask)
+        if pending and pending.signed_body:
+            await request.update_body(pending.signed_body)
         response = await handler(request)
         if pending is None:
             return response

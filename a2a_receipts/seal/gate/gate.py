@@ -198,6 +198,8 @@ class Gate:
                 for each in seals
             ],
         }
+        if (context := current.get()) and context.caller:
+            run["caller"] = context.caller
 
         issuer, given_up = seals[0].text("issuer") or "", threading.Event()
 

@@ -123,6 +123,7 @@ class GateGuard:
                 advice = await self._how_to_get_sealed(rewritten.action) if blocked.code == "NO_SEAL" else {}
                 if advice and self._parking and not rewritten.seals:
                     credentials = repr([(name.lower(), value) for name, value in kept.items()])
+                    credentials += exchange.context.caller or ""
                     advice |= await self._parking.park(rewritten.action, source=source, credentials=credentials)
                     why = ADVICE[advice["desk"]].format_map(advice)
                     return _refusal(call, Blocked(blocked.code, f"{blocked.detail}; {why}"), **advice)

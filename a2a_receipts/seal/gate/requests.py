@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from urllib.parse import quote
 
 from ...base.errors import Malformed
+from ...format.receipt import CALLER_SLOT
 from ...format.receipt import SLOT as RECEIPT_SLOT
 from ...wire.calls import CANCEL, CARD, EXTENDED_CARD, GET, SEND, STREAM, SUBSCRIBE, Call
 from ...wire.dialects import REST_03, RPC_03, member, objects, snake_case
@@ -56,7 +57,7 @@ def rewrite(call: Call, path: str, body: bytes, upstream: Upstream) -> Rewritten
     action = seals = None
     if call.sends:
         _only(given, "the request", "tenant", "message", "configuration", "metadata")
-        _only(member(given, "metadata", dict), "the request's metadata", RECEIPT_SLOT)
+        _only(member(given, "metadata", dict), "the request's metadata", RECEIPT_SLOT, CALLER_SLOT)
         params["message"], action, seals = _message(call, member(given, "message", dict))
         if configuration := _configuration(member(given, "configuration", dict)):
             params["configuration"] = configuration
