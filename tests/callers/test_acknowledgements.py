@@ -7,7 +7,7 @@ from support.callers import DIALECTS
 from support.command_line import run
 from support.shells import evidence
 
-from a2a_receipts import Limits, ReceiptRefused, ReceiptsError
+from a2a_receipts import Identity, Limits, ReceiptRefused, ReceiptsError
 from a2a_receipts.adapters.httpx import ReceiptsTransport
 from a2a_receipts.format.claims import claim
 from a2a_receipts.ledger.reader import LedgerReader
@@ -128,3 +128,17 @@ def test_acknowledging_needs_an_identity():
     for options in ({"acknowledge": True}, {"identity": "identity"}):
         with pytest.raises(ReceiptsError, match="identity"):
             ReceiptsTransport(**options)
+
+
+async def test_a_post_quantum_caller_fits_and_the_log_still_passes_its_audit(scene, shell, ledger, tmp_path):
+    carol = Identity.create(tmp_path / "carol", "did:web:carol.example", alg="ML-DSA-65")
+    scene.documents[carol.did] = carol.document
+    await scene.start(shell, ledger=ledger)
+    caller = scene.connect(identity=carol, acknowledge=True)
+    task_id = await caller.begin("hi")
+    assert scene.callers == [each["issuer"] for each in kept(ledger)] == [carol.did]
+    folder = tmp_path / "identity"
+    audit = await asyncio.to_thread(run, "ledger", "audit", "--ledger", ledger, "--did-documents", folder)
+    bundle = await asyncio.to_thread(run, "ledger", "bundle", task_id, "--ledger", ledger, "--identity", folder)
+    checked = await asyncio.to_thread(run, "verify", "-", "--did-documents", folder, stdin=bundle.out)
+    assert (audit.code, bundle.code, checked.code) == (0, 0, 0), (audit, bundle.err, checked)
