@@ -63,7 +63,10 @@ def run(args: argparse.Namespace) -> int:
         code = asyncio.run(call.report())
     finally:
         if args.save and call.request:
-            data = to_bytes(new_evidence(call.request, call.line.replies, call.line.verdicts))
+            evidence = new_evidence(call.request, call.line.replies, call.line.verdicts)
+            if call.signing and call.signing.acknowledgement:
+                evidence["acknowledgements"] = [call.signing.acknowledgement]
+            data = to_bytes(evidence)
             replace_file(args.save, data) if args.save.exists() else create_file(args.save, data, 0o600)
     is_signed = any(each.receipt for each in call.line.verdicts)
     if args.tsa and is_signed and not stamp(args.save, args.tsa, trust_from(args).verifier()):

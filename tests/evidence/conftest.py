@@ -38,18 +38,19 @@ class Story:
         self.file, self.running = folder / "answer.json", AsyncExitStack()
         self.online = ["--allow-host", "localhost", "--ca-file", tls.ca_file]
 
-    async def begin(self, method):
+    async def begin(self, method, **options):
         listener = listening_socket()
         did = "did:key" if method == "key" else f"did:{method}:localhost%3A{listener.getsockname()[1]}"
         self.identity, self.keys = Identity.create(self.folder / "identity", did), KeyStore(self.folder / "identity")
-        self.url = await self.serve(self.identity, listener)
+        self.url = await self.serve(self.identity, listener, **options)
 
-    async def serve(self, identity, listener=None):
+    async def serve(self, identity, listener=None, **options):
         async def card(body):
             interface = {"url": f"{url}/rpc", "protocolBinding": "JSONRPC", "protocolVersion": "1.0"}
             return None if body else Answer(json.dumps(CARD | {"supportedInterfaces": [interface]}).encode())
 
-        agent, interceptor = ScriptedAgent(), Interceptor(identity, public_url="https://agent.example")
+        agent, interceptor = ScriptedAgent(), Interceptor(identity, public_url="https://agent.example", **options)
+        self.running.callback(interceptor.close)
         agent.override, app = card, aiohttp_app(agent, [receipts_middleware(interceptor)])
         url = await self.running.enter_async_context(serve(app, listener=listener, tls=self.tls.server_context()))
         return url

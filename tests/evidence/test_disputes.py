@@ -16,6 +16,7 @@ from support.command_line import run
 from a2a_receipts import Identity, Verifier
 from a2a_receipts.base.encoding import timestamp
 from a2a_receipts.dispute import stamp_evidence, verify_evidence
+from a2a_receipts.signing.identity import sign_receipt
 from a2a_receipts.signing.keystore import KeyStore
 
 each_method = pytest.mark.parametrize("method", ["web", "webvh"])
@@ -127,6 +128,26 @@ async def test_an_issuer_can_date_a_theft_back_but_never_forward(story, method):
     for since, code in (([], 0), (["--since", "2020-01-01"], 1), (["--since", "2999-01-01"], 1)):
         assert run("keys", "revoke", "key-1", "--yes", "--dir", story.keys.folder, *since).code == 0
         assert (await story.verdict())[0] == code
+
+
+async def test_the_file_shows_who_asked_and_who_acknowledged(story, tmp_path):
+    await story.begin("key", ledger=tmp_path / "receipts.db")
+    caller, other = (Identity.create(tmp_path / name, "did:key") for name in ("caller", "other"))
+    assert (await story.call("--identity", tmp_path / "caller", "--acknowledge")).code == 0
+    words = (await story.as_of("--trust-issuer", story.identity.did)).out
+    assert f"request was signed by {caller.did}.\n" in words and f"answer was signed by {caller.did}.\n" in words
+
+    evidence = story.read()
+    slot, (acknowledgement,) = evidence["request"]["body"]["params"]["metadata"], evidence["acknowledgements"]
+    ((name, signature),) = slot.items()
+    slot[name], evidence["acknowledgements"][0] = [
+        await sign_receipt(other, each["subject_card"], each["task_id"], each["claims"])
+        for each in (signature, acknowledgement)
+    ]
+    story.write(evidence)
+    code, verdict = await story.verdict()
+    assert (code, verdict["caller"]["accepted"], verdict["acknowledgements"][0]["accepted"]) == (0, False, False)
+    assert other.did not in (await story.as_of()).out
 
 
 async def test_a_believed_document_must_be_the_stamped_one(story, tmp_path):
