@@ -13,10 +13,12 @@ from .core.callers import Callers
 from .core.claims import TaskClaims
 from .format.receipt import CARD_PATH, EXT_URI, SCHEMA
 from .format.results import INVALID, UNVERIFIABLE_KEY, VALID
+from .ledger.archive import retention_seconds
 from .ledger.database import Location
 from .ledger.memory import MemoryLedger
 from .ledger.protocol import Ledger, TaskKey
 from .ledger.sql import SqlLedger
+from .runtime.archiving import Archiver
 from .runtime.asking_again import FollowHeaders
 from .runtime.context import TaskContext
 from .runtime.server import GetTask, Server
@@ -58,6 +60,7 @@ class Interceptor:
         single_use: bool = False,
         follow_headers: FollowHeaders | None = None,
         withhold_unsigned: bool = False,
+        archive_days: float | None = None,
         limits: Limits | None = None,
     ) -> None:
         if not (identity is None or isinstance(identity, Identity)):
@@ -80,12 +83,18 @@ class Interceptor:
         admission = Admission(
             mode, self.limits, single_use=single_use, names_issuers=named, withholds=withhold_unsigned, callers=callers
         )
+        archive_seconds = None if archive_days is None else retention_seconds(archive_days)
         if isinstance(ledger, str | os.PathLike):
             ledger = SqlLedger(ledger, self.limits)
         if single_use and not (ledger and ledger.durable):
             raise ConfigError('single use needs a durable ledger, such as ledger="receipts.db"')
         if follow_headers and not (ledger and ledger.durable):
             raise ConfigError('tasks are followed only with a durable ledger, such as ledger="receipts.db"')
+        self._archiver = None
+        if archive_seconds:
+            if not (identity and isinstance(ledger, SqlLedger)):
+                raise ConfigError('the archive needs an identity and a durable ledger, such as ledger="receipts.db"')
+            self._archiver = Archiver(ledger, archive_seconds, self.limits)
         self.ledger: Ledger = ledger or MemoryLedger(self.limits)
         self.server = Server(
             identity,
@@ -98,10 +107,14 @@ class Interceptor:
             follow_headers,
             self.limits,
         )
+        if self._archiver:
+            self.server.archive_with(self._archiver)
 
     def close(self) -> None:
         """Stores what is still queued and closes the ledger's connection. It blocks; later use opens it again."""
         self.server.stop_following()
+        if self._archiver:
+            self._archiver.flush()
         self.ledger.close()
 
     def task(self, task_id: str, *, tenant: str = "") -> TaskContext:

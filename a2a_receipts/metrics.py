@@ -32,7 +32,7 @@ COUNTERS: dict[str, list[dict[str, str]]] = {
     "busy_refusals": [{}],
     "did_cache": _each("outcome", "hit miss refetch refetch_limited remembered_failure stale"),
     "did_fetches": _each("outcome", "fetched failed busy"),
-    "ledger_failures": _each("operation", "commit note receive drop"),
+    "ledger_failures": _each("operation", "commit note receive drop archive"),
     "upstream_failures": _each("cause", "connection timeout unreadable"),
     "workers_ended": [{}],
     "gate_decisions": _each(

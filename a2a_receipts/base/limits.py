@@ -57,6 +57,7 @@ class Limits:
     unpinned_receipts: int = 10_000  # received ones that are refused, or from strangers and never cited
     unpinned_receipt_bytes: int = 32 * KIB  # of a larger one, only the verdict is kept
     stranger_bytes_per_day: int = 32 * MIB  # for large receipts from issuers that the operator has not named
+    archived_bytes: int = 16 * MIB  # of one request with its reply
 
     # DID documents
     document_bytes: int = 256 * KIB

@@ -7,7 +7,7 @@ from pathlib import Path
 from ..base.encoding import from_timestamp
 from ..format.results import INVALID, UNVERIFIABLE_KEY, VALID
 from ..ledger.reader import LedgerReader
-from . import ledger_audit, ledger_browse, ledger_evidence, ledger_unsigned
+from . import ledger_audit, ledger_browse, ledger_evidence, ledger_unsigned, ledger_upkeep
 from .progress import add_jobs_option
 from .trust_options import add_policy_options, add_resolver_options
 
@@ -27,12 +27,22 @@ def configure(parser: argparse.ArgumentParser) -> None:
     lines, always = "print one JSON object a line", "changes nothing: the output is JSON anyway"
     _add_filters(action("list", ledger_browse.list_rows, "list issued and received receipts", lines))
 
-    show = action("show", ledger_browse.show, "print a receipt with its upstream tree", lines)
+    show = action("show", ledger_browse.show, "print a receipt, its upstream tree and archived content", lines)
     show.add_argument("name", metavar="ID", help=_NAME)
 
     export = action("export", ledger_browse.export, "write out receipts; by default the issued ones", "the default")
     export.add_argument("--format", choices=("jsonl", "csv"), default="jsonl", help="default: jsonl, a receipt a line")
+    export.add_argument("--follow", action="store_true", help="go on as new ones are stored, each with a cursor")
+    export.add_argument("--cursor", help="go on after the line that had this cursor; an empty one is the start")
     _add_filters(export)
+
+    erase = action("erase", ledger_upkeep.erase, "erase archived content; the receipts stay", lines)
+    what = erase.add_mutually_exclusive_group(required=True).add_argument
+    what("--task", metavar="ID", help="that of this task")
+    what("--context", metavar="ID", help="that of every task in this context")
+    what("--expired", action="store_true", help="only what is past its retention period")
+
+    action("migrate", ledger_upkeep.migrate, "bring the ledger and its search index up to date now", lines)
 
     action("unsigned", ledger_unsigned.unsigned, "list the tasks that began and have no receipt, and why", lines)
 
@@ -72,6 +82,10 @@ def _add_filters(parser: argparse.ArgumentParser) -> None:
     side("--received", action="store_true", help="only those that it was shown")
     add = parser.add_argument
     add("--task", metavar="ID")
+    add("--context", metavar="ID", help="the contextId of the task or message")
+    add("--caller", metavar="DID", help="who signed the request that the receipt answers")
+    claim = "has a claim of this type, with this detail or evidence_sha256; repeatable"
+    add("--claim", action="append", default=[], metavar="TYPE[=VALUE]", help=claim)
     add("--issuer", metavar="DID")
     add("--result", type=str.upper, choices=(VALID, INVALID, UNVERIFIABLE_KEY), help="received ones with this result")
     add("--since", type=_time, metavar="TIME", help="stored at or after this ISO 8601 date or time; UTC by default")

@@ -10,13 +10,18 @@ from itertools import chain
 from typing import Any
 
 from ..base.encoding import printable, timestamp
-from ..base.errors import ConfigError
+from ..base.errors import ConfigError, LedgerUnavailable
 from ..base.limits import Limits
-from ..format.claims import STATEMENTS, claims_of
+from ..format.claims import CALLER, STATEMENTS, claims_of
+from ..format.receipt import SHA256_HEX
+from ..ledger import archive
 from ..ledger.acknowledgements import find_acknowledgements, find_signatures
+from ..ledger.feed import Feed
 from ..ledger.lineage import Step, find_issued, find_received, name_of, not_found, walk
 from ..ledger.reader import Filter, Issued, LedgerReader, Received, damaged, is_a_time, stored_object, stored_receipt
+from ..ledger.spans import ISSUED, RECEIVED
 from . import ACCEPTED
+from .ledger_follow import follow
 from .progress import print_lines
 
 _COLUMNS = ("kind", "number", "stored_at", "issuer", "task_id", "state", "result", "reason", "accepted", "content_id")
@@ -37,23 +42,39 @@ def list_rows(reader: LedgerReader, args: argparse.Namespace) -> int:
 
 def show(reader: LedgerReader, args: argparse.Namespace) -> int:
     tops = find_issued(reader, args.name) or find_received(reader, args.name)
-    if not tops:
+    if not (tops or next(_archived(reader, args.name), None)):
         raise not_found(args.name)
     if args.json:
         print_lines(json.dumps(_step_facts(step)) for step in walk(reader, tops))
         print_lines(json.dumps(_step_facts(step) | {"role": role}) for role, step in _callers_steps(reader, tops))
+        print_lines(json.dumps(_content_facts(each) | _content(each)) for each in _archived(reader, args.name))
         return ACCEPTED
     print_lines(json.dumps(stored_receipt(row), indent=2) for row in tops)
     print()
     print_lines(map(_branch, walk(reader, tops)))
     print_lines(f"{role}: {_branch(step)}" for role, step in _callers_steps(reader, tops))
-    print_lines(["", _AS_RECORDED])
+    print_lines(["", _AS_RECORDED] if tops else ["It has no receipt yet."])
+    for each in _archived(reader, args.name):
+        facts = _content_facts(each)
+        signed = f"under the receipt {facts['content_id']}" if each.content_id else "not under a receipt"
+        heading = f"Archived at {facts['stored_at']} until {facts['expires_at']}, {signed}:"
+        print_lines(["", heading, json.dumps(_content(each), indent=2)])
     return ACCEPTED
 
 
 def export(reader: LedgerReader, args: argparse.Namespace) -> int:
     if args.json and args.format == "csv":
         raise ConfigError("give only one of --json and --format csv")
+    if args.follow or args.cursor is not None:
+        if args.format == "csv":
+            raise ConfigError("--follow and --cursor write JSON Lines; leave out --format csv")
+        # Received ones first, since strangers' do not stay, and since a receipt comes before those that cite it.
+        sides = [
+            side
+            for side, unwanted in ((RECEIVED, args.issued or args.caller is not None), (ISSUED, args.received))
+            if not unwanted
+        ]
+        return follow(reader, args, Feed(reader.log_id, (args.cursor or "").strip(), sides, _filter(args)), _facts)
     rows = _rows(reader, args, received=args.received or args.result is not None)
     if args.format == "csv":
         writer = csv.writer(sys.stdout, quoting=csv.QUOTE_ALL)
@@ -80,12 +101,43 @@ def _callers_steps(reader: LedgerReader, tops: Sequence[Issued | Received]) -> I
 
 
 def _rows(reader: LedgerReader, args: argparse.Namespace, *, received: bool) -> Iterator[Issued | Received]:
+    only, received = _filter(args), received and args.caller is None  # anyone can write such a claim in their own
+    return chain(() if args.received else reader.issued(only), reader.received(only) if received else ())
+
+
+def _filter(args: argparse.Namespace) -> Filter:
     if args.issued and args.result:
         raise ConfigError("only received receipts have a recorded result; ledger audit checks the issued ones")
     if args.issuer is not None and not args.issuer.isprintable():
         raise ConfigError("--issuer takes a DID")
-    only = Filter(args.task, None, args.issuer, args.since, args.until, args.result)
-    return chain(() if args.received else reader.issued(only), reader.received(only) if received else ())
+    claims = [tuple(each.split("=", 1)) for each in args.claim]
+    if not all(each[0] for each in claims):
+        raise ConfigError("--claim takes a claim's type, alone or as in a2a.outcome=failed")
+    if args.caller is not None and (args.received or args.result):
+        raise ConfigError("--caller finds issued receipts; find the caller's own with --received --issuer")
+    claims += [] if args.caller is None else [(CALLER, args.caller)]
+    return Filter(args.task, None, args.issuer, args.since, args.until, args.result, args.context, tuple(claims))
+
+
+def _archived(reader: LedgerReader, name: str) -> Iterator[archive.Archived]:
+    under_receipt = archive.read(reader.database, content_id=name) if SHA256_HEX.fullmatch(name) else ()
+    return chain(under_receipt, archive.read(reader.database, name))
+
+
+def _content_facts(kept: archive.Archived) -> dict[str, Any]:
+    if not (is_a_time(kept.stored_at) and is_a_time(kept.expires_at)):
+        raise LedgerUnavailable(f"entry {kept.number} of the archive is damaged")
+    times = {"stored_at": timestamp(kept.stored_at), "expires_at": timestamp(kept.expires_at)}
+    return {"kind": "content", **times, "issuer": kept.issuer, "content_id": kept.content_id or None}
+
+
+def _content(kept: archive.Archived) -> dict[str, Any]:
+    """Not read strictly: it lies some levels deeper than it did in the traffic, and an agent may repeat a member."""
+    try:
+        content = json.loads(kept.content)
+        return {name: content[name] for name in ("request", "replies")}
+    except (ValueError, LookupError, TypeError, RecursionError):
+        raise LedgerUnavailable(f"entry {kept.number} of the archive is damaged") from None
 
 
 def _facts(row: Issued | Received) -> dict[str, Any]:

@@ -59,6 +59,7 @@ class Owed(NamedTuple):
     task: TaskKey
     key: str
     claims: list[Claim]
+    context: str
 
 
 class Issuer:
@@ -94,7 +95,9 @@ class Issuer:
         racing = yield from self._racing(answer)
         # A new task may be signed without asking the ledger first, which refuses that if it was not new.
         guessing = begins and self._signs_cheaply and not racing and event.receipt is None and fetched is None
-        if guessing and (kept := (yield from _issue(task, view.outcome.digest, view_claims(view, claims), True))):
+        if guessing and (
+            kept := (yield from _issue(task, view.context_id, view.outcome.digest, view_claims(view, claims), True))
+        ):
             return kept, None
         kept = yield from self.standing(answer, racing)
         standing = jsontext.loads(kept)
@@ -125,7 +128,9 @@ class Issuer:
                 kept = recalled.receipt
         elif recalled.latest is not None:
             earlier = jsontext.loads(recalled.latest)
-            kept = yield from _issue(task, outcome, view_claims(view, [*_carried_over(earlier), _supersedes(earlier)]))
+            kept = yield from _issue(
+                task, view.context_id, outcome, view_claims(view, [*_carried_over(earlier), _supersedes(earlier)])
+            )
         else:
             # The history vouches for one sending of a message. If that one is noted, this is a repeat.
             noted = request_digests(recalled.claims)
@@ -133,10 +138,10 @@ class Issuer:
             shown = answer.event if answer.event.receipt is not None else answer.fetched or answer.event
             cited = yield from self._cite(shown.receipt)
             known = self._with_unseen_turns(answer, recalled.claims, [*raced, *answer.claims, *cited])
-            kept = yield from _issue(task, outcome, view_claims(view, known))
+            kept = yield from _issue(task, view.context_id, outcome, view_claims(view, known))
         assert kept
         while replacement := self._replacement(standing := jsontext.loads(kept), answer):
-            kept = yield from _issue(task, standing["content_id"], replacement)
+            kept = yield from _issue(task, view.context_id, standing["content_id"], replacement)
             assert kept
         return kept
 
@@ -145,9 +150,11 @@ class Issuer:
         view = answer.view
         if view.closed_by == MESSAGE:
             task = _reply_key(answer, claims := view_claims(view, answer.claims, as_progress=True))
-            return Owed(task, task.reply, list(map(dict, claims)))
+            return Owed(task, task.reply, list(map(dict, claims)), view.context_id)
         if view.outcome and answer.turn == "first" and answer.event.receipt is None:
-            return Owed(answer.task, view.outcome.digest, list(map(dict, view_claims(view, answer.claims))))
+            return Owed(
+                answer.task, view.outcome.digest, list(map(dict, view_claims(view, answer.claims))), view.context_id
+            )
         return None
 
     def for_owed(self, owed: Owed, noted: list[Claim]) -> Steps[bytes | None]:
@@ -155,7 +162,7 @@ class Issuer:
         if not set(request_digests(noted)) <= set(request_digests(owed.claims)):
             return None
         claims = owed.claims if owed.task.reply else merge(owed.claims, noted, self._cap)
-        return (yield from _issue(owed.task, owed.key, claims))
+        return (yield from _issue(owed.task, owed.context, owed.key, claims))
 
     def _racing(self, answer: Answer) -> Steps[list[Sent]]:
         if not self.unanswered:
@@ -191,7 +198,7 @@ class Issuer:
         if not (answer.sends and self._signs_cheaply):
             recalled: Recalled = yield Recall(task, task.reply)
             kept = recalled.receipt
-        kept = kept or (yield from _issue(task, task.reply, claims))
+        kept = kept or (yield from _issue(task, answer.view.context_id, task.reply, claims))
         assert kept
         if answer.view.closed_by != MESSAGE and self._is_revoked((earlier := jsontext.loads(kept))["signature"]["kid"]):
             anew = [each for each in claims if each["type"] != SUPERSEDES]
@@ -218,10 +225,10 @@ class Issuer:
         return [upstream_claim(verdict)] if verdict else []
 
 
-def _issue(task: TaskKey, key: str, claims: list[Claim], if_unknown: bool = False) -> Steps[bytes | None]:
+def _issue(task: TaskKey, context: str, key: str, claims: list[Claim], if_unknown: bool = False) -> Steps[bytes | None]:
     receipt: Receipt = yield Sign(task.task_id, claims)
     text = written(receipt)
-    kept: bytes | None = yield Keep(task, key, text, receipt["content_id"], claims, if_unknown)
+    kept: bytes | None = yield Keep(task, key, text, receipt["content_id"], claims, if_unknown, context)
     if kept:
         telemetry.count("receipts_repeated" if kept != text else "reply_receipts" if task.reply else "receipts_issued")
     return kept

@@ -111,6 +111,10 @@ class ServerCall:
         return None
 
     @property
+    def view(self) -> TaskView:
+        return self._view
+
+    @property
     def awaits_task(self) -> bool:
         """Whether the agent has our message, and has not yet said which task that belongs to."""
         return bool(self._sent and self._sent.names and not self._gave_up and not self._view.ended)
@@ -229,5 +233,8 @@ class ServerCall:
             self.close()
 
     def _key(self, view: TaskView) -> TaskKey:
+        return self.task_key(view.task_id)
+
+    def task_key(self, task_id: str) -> TaskKey:
         assert self._issuer
-        return TaskKey(self._issuer.did, self.call.tenant, view.task_id)
+        return TaskKey(self._issuer.did, self.call.tenant, task_id)

@@ -1,6 +1,6 @@
 """What was asked and answered, beside the log and no part of it: erasing content touches no receipt and no proof.
 
-Content is a JSON object with the evidence file's members `request` and `replies`. Nothing here reads it.
+Content is a JSON object with the evidence file's members `request` and `replies`. Nothing here parses it.
 Call whatever writes inside `Database.writing`, or through `SqlLedger.run`.
 """
 
@@ -11,6 +11,8 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from ..base.errors import ConfigError, LedgerUnavailable
+from ..base.limits import MIB
+from ..wire.transcript import without_stream
 from .database import Database
 from .protocol import TaskKey
 from .schema import context_key, hashed, scope_of
@@ -20,7 +22,8 @@ from .schema import context_key, hashed, scope_of
 _MARGIN = b" " * 4096
 _DAY = 24 * 3600
 _LONGEST_DAYS = 36_500
-_DELETED_AT_ONCE = 64
+_DELETED_AT_ONCE, _DELETED_BYTES = 256, 4 * MIB  # in one transaction
+_TURN_SECONDS = 0.1  # SQLite has no queue for its lock, so a writer that waits gets in only during a pause
 _WIPE_SECONDS = 10.0
 
 
@@ -45,6 +48,12 @@ class Archived(NamedTuple):
     content: bytes
 
 
+class _Waiting(NamedTuple):
+    expires_at: int
+    dialect: str
+    name: bytes
+
+
 def retention_seconds(days: Any) -> int:
     if type(days) not in (int, float) or not 0 < days <= _LONGEST_DAYS:
         raise ConfigError(f"the archive keeps content for a number of days above 0 and at most {_LONGEST_DAYS}")
@@ -56,10 +65,11 @@ def store(database: Database, entry: Entry, seconds: int) -> None:
     _insert(database, entry, entry.content, int(time.time()) + seconds)
 
 
-def replace(database: Database, entry: Entry) -> None:
-    """Gives new content to the entry of that name, unless it has been erased."""
-    update = "UPDATE a2a_archive SET context = ?, content_id = ?, content = ? WHERE name = ?"
-    database.execute(update, [*_links(entry), _MARGIN + entry.content, entry.name])
+def replace_replies(database: Database, entry: Entry) -> None:
+    """Its content is only what follows the request, in the entry of the same name. If that was erased, it stays so."""
+    if (request := _request(database, entry.name)) is not None:
+        update = "UPDATE a2a_archive SET context = ?, content_id = ?, content = ? WHERE name = ?"
+        database.execute(update, [*_links(entry), b"".join([_MARGIN, request, entry.content]), entry.name])
 
 
 def conclude(database: Database, entry: Entry) -> None:
@@ -67,17 +77,15 @@ def conclude(database: Database, entry: Entry) -> None:
 
     It joins a copy of the task's latest request and expires with that, so what was erased does not come back.
     """
-    if waiting := _waiting(database, entry.task, entry.content_id):
-        number, expires_at, dialect, size = waiting
-        if dialect == entry.dialect:
-            start = "SELECT substr(content, CAST(? AS INTEGER), CAST(? AS INTEGER)) FROM a2a_archive WHERE number = ?"
-            ((request,),) = database.execute(start, [len(_MARGIN) + 1, size, number])
-            _insert(database, entry, request + entry.content, expires_at, size)
+    waiting = _waiting(database, entry.task, entry.content_id)
+    if waiting and waiting.dialect == entry.dialect and (request := _request(database, waiting.name)):
+        request = without_stream(request)
+        _insert(database, entry, request + entry.content, waiting.expires_at, len(request))
 
 
-def lacks_answer(database: Database, task: TaskKey, content_id: str) -> bool:
-    """Whether it holds a request of this task, and not the answer that this receipt covers."""
-    return _waiting(database, task, content_id) is not None
+def awaited_dialect(database: Database, task: TaskKey, content_id: str) -> str | None:
+    """That of the task's latest request, if the archive has one, and lacks the answer that this receipt covers."""
+    return waiting.dialect if (waiting := _waiting(database, task, content_id)) else None
 
 
 def read(database: Database, task_id: str | None = None, *, content_id: str | None = None) -> Iterator[Archived]:
@@ -106,8 +114,7 @@ def erase(database: Database, *, task_id: str | None = None, context_id: str | N
     if context_id is not None:
         in_context = "SELECT DISTINCT task FROM a2a_archive WHERE context = ?"
         tasks += [task for (task,) in database.execute(in_context, [context_key(context_id)])]
-    count = sum(_delete_all(database, "task = ?", task) for task in tasks)
-    count += _delete_all(database, "expires_at <= ?", int(time.time()))
+    count = _delete_all(database, [*(("task = ?", task) for task in tasks), ("expires_at <= ?", int(time.time()))])
     if not database.wipe_deleted(_WIPE_SECONDS):
         raise LedgerUnavailable(
             "the content is deleted, but SQLite keeps a copy for a program that is still reading the ledger; "
@@ -121,26 +128,43 @@ def expire_some(database: Database) -> int:
     return _delete_some(database, "expires_at <= ?", int(time.time()))
 
 
-def _delete_all(database: Database, test: str, value: object) -> int:
-    count = 0
-    while deleted := _delete_some(database, test, value):
-        count += deleted
+def _delete_all(database: Database, tests: list[tuple[str, object]]) -> int:
+    count, since = 0, time.monotonic()
+    while tests:
+        count += (deleted := _delete_some(database, *tests[-1]))
+        if not deleted:
+            tests.pop()
+        if time.monotonic() - since > _TURN_SECONDS:
+            time.sleep(_TURN_SECONDS)
+            since = time.monotonic()
     return count
 
 
 def _delete_some(database: Database, test: str, value: object) -> int:
-    some = f"SELECT name FROM a2a_archive WHERE {test} LIMIT {_DELETED_AT_ONCE}"
-    if names := [name for (name,) in database.execute(some, [value])]:
+    some = f"SELECT name, length(content) FROM a2a_archive WHERE {test} LIMIT {_DELETED_AT_ONCE}"
+    names, room = [], _DELETED_BYTES
+    for name, size in database.execute(some, [value]):
+        names.append(name)
+        if (room := room - size) <= 0:
+            break
+    if names:
         with database.writing():
             database.where_in("DELETE FROM a2a_archive WHERE name IN", names)
     return len(names)
 
 
-def _waiting(database: Database, task: TaskKey, content_id: str) -> tuple[int, int, str, int] | None:
-    of_task = """SELECT number, expires_at, dialect, request_bytes, content_id FROM a2a_archive
+def _waiting(database: Database, task: TaskKey, content_id: str) -> _Waiting | None:
+    of_task = """SELECT number, expires_at, dialect, name, content_id FROM a2a_archive
         WHERE task = ? AND scope = ? AND expires_at > ? AND request_bytes > 0"""
     rows = database.execute(of_task, [hashed(task.task_id), scope_of(task.issuer, task.tenant), int(time.time())])
-    return max(rows)[:4] if rows and all(row[4] != bytes.fromhex(content_id) for row in rows) else None
+    return _Waiting(*max(rows)[1:4]) if rows and all(row[4] != bytes.fromhex(content_id) for row in rows) else None
+
+
+def _request(database: Database, name: bytes) -> bytes | None:
+    start = (
+        f"SELECT substr(content, {len(_MARGIN) + 1}, CAST(request_bytes AS INTEGER)) FROM a2a_archive WHERE name = ?"
+    )
+    return next((found for (found,) in database.execute(start, [name]) if isinstance(found, bytes)), None)
 
 
 def _links(entry: Entry) -> tuple[bytes | None, bytes | None]:

@@ -15,7 +15,7 @@ from .database import Database, marks
 from .merkle import Frontier, leaf_hash
 from .protocol import Begun, Citation, Keep, Note, Recall, Recalled, Receive, TaskKey
 from .received import pin_cited, store_received
-from .schema import hashed, scope_of
+from .schema import context_key, hashed, scope_of
 from .tree import read_frontier
 
 
@@ -52,6 +52,7 @@ class Batch:
         self._tasks = {each.task: _Task(each.task) for each in operations if isinstance(each, Note | Recall | Keep)}
         self._frontier: Frontier | None = None
         self._leaves: list[tuple[Any, ...]] = []
+        self._contexts: list[tuple[int, bytes]] = []
         self._cited: dict[tuple[str, str], Verdict | None] = {}
         self.committing = False  # from here on, a failure leaves it unknown whether the batch took effect
 
@@ -106,6 +107,8 @@ class Batch:
         position, hashes = frontier.size, frontier.append(leaf_hash(keep.receipt))
         index = task.id_hash, task.scope, bytes.fromhex(keep.outcome), bytes.fromhex(keep.content_id)
         self._leaves.append((position, self._now, keep.task.issuer, *index, hashes, keep.receipt))
+        if keep.context_id:
+            self._contexts.append((position, context_key(keep.context_id)))
         self._cite(keep.claims)
         task.receipts[keep.outcome], task.claims = keep.receipt, []
         return keep.receipt
@@ -122,6 +125,10 @@ class Batch:
             store_received(database, arrivals, self._now, self._limits)
         pin_cited(database, self._cited, self._now, self._limits)
         database.insert("a2a_issued", self._leaves)
+        # A row is left from before only if someone cut the log, and that must not stop signing.
+        database.insert(
+            "a2a_contexts", self._contexts, "ON CONFLICT (position) DO UPDATE SET context = excluded.context"
+        )
         if self._leaves:
             finished = [task.key for task in tasks if task.has_row and task.receipts]
             database.where_in("DELETE FROM a2a_unfinished WHERE task_key IN", finished)

@@ -78,6 +78,10 @@ class Database:
     def has_table(self, name: str) -> bool:
         return name in self.tables()
 
+    def holds(self, column: str) -> str:
+        """A test of whether the bytes of one parameter are in those of the column."""
+        return f"instr({column}, ?) > 0" if self.blob == "BLOB" else f"position(? IN {column}) > 0"
+
     def wipe_deleted(self, seconds: float) -> bool:
         """Removes the copies of deleted rows that we can reach. False if a reader still needs them after `seconds`."""
         return True

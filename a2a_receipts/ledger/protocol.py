@@ -65,6 +65,7 @@ class Keep(NamedTuple):
     content_id: str
     claims: Sequence[Claim] = ()  # those that the receipt was made from, for the sake of the citations among them
     if_unknown: bool = False
+    context_id: str = ""  # for searching; only its hash is stored
 
 
 class Receive(NamedTuple):

@@ -9,10 +9,12 @@ from ..format import jsontext
 from . import merkle
 from .database import Location
 from .protocol import Head
-from .schema import hashed, open_database
+from .schema import open_database
+from .search import EVERY_ROW, find
+from .search import Filter as Filter
+from .spans import ISSUED, RECEIVED, Side
 from .tree import read_frontier, read_nodes, tree_size
 
-_PAGE = 100
 _LAST_SECOND = 253402300799  # of the year 9999
 
 
@@ -38,15 +40,6 @@ class Received(NamedTuple):
     verdict: bytes
     receipt: bytes | None
     document: bytes | None
-
-
-class Filter(NamedTuple):
-    task_id: str | None = None
-    content_id: bytes | None = None
-    issuer: str | None = None
-    since: float | None = None
-    until: float | None = None  # exclusive
-    result: str | None = None  # only received receipts have one
 
 
 def is_a_time(stored_at: object) -> bool:
@@ -81,8 +74,16 @@ def stored_receipt(row: Issued | Received) -> dict[str, Any]:
 
 class LedgerReader:
     def __init__(self, location: Location) -> None:
-        self.database, self.log_id = open_database(location)
+        self._location = location
+        self._open()
+
+    def _open(self) -> None:
+        self.database, self.log_id = open_database(self._location)
         self.database.allow_silence()  # a search can take long, and a person is there to stop it
+
+    def reopen(self) -> None:
+        self.database.close()
+        self._open()
 
     def __enter__(self) -> Self:
         return self
@@ -103,31 +104,12 @@ class LedgerReader:
     def prove_consistency(self, old: int, new: int) -> list[bytes]:
         return merkle.prove_consistency(old, new, partial(read_nodes, self.database))
 
-    def issued(self, only: Filter | None = None) -> Iterator[Issued]:
-        if only and only.result is not None:
-            return iter(())
-        return map(Issued._make, self._rows("a2a_issued", Issued._fields, only or Filter()))
+    def end(self, side: Side) -> int:
+        """The number that the next row will get."""
+        return int(self.database.execute(f"SELECT coalesce(max({side.key}) + 1, 0) FROM {side.table}")[0][0])
 
-    def received(self, only: Filter | None = None) -> Iterator[Received]:
-        return map(Received._make, self._rows("a2a_received", Received._fields, only or Filter()))
+    def issued(self, only: Filter | None = None, rows: range = EVERY_ROW) -> Iterator[Issued]:
+        return map(Issued._make, find(self.database, ISSUED, Issued._fields, only or Filter(), rows))
 
-    def _rows(self, table: str, columns: tuple[str, ...], only: Filter) -> Iterator[Any]:
-        tests = {
-            "task = ?": None if only.task_id is None else hashed(only.task_id),
-            "content_id = ?": only.content_id,
-            "issuer = ?": only.issuer,
-            "stored_at >= ?": only.since,
-            "stored_at < ?": only.until,
-            "result = ?": only.result,
-        }
-        tests = {test: value for test, value in tests.items() if value is not None}
-        # With an indexed test, +0 keeps the planner from walking the whole table in key order instead.
-        key = columns[0] + (" + 0" if only.task_id is not None or only.content_id else "")
-        where = " AND ".join([f"{key} > ?", *tests])
-        sql = f"SELECT {', '.join(columns)} FROM {table} WHERE {where} ORDER BY {key} LIMIT {_PAGE}"
-        after = -(2**63)
-        while rows := self.database.execute(sql, [after, *tests.values()]):
-            yield from rows
-            if len(rows) < _PAGE:
-                return
-            after = rows[-1][0]
+    def received(self, only: Filter | None = None, rows: range = EVERY_ROW) -> Iterator[Received]:
+        return map(Received._make, find(self.database, RECEIVED, Received._fields, only or Filter(), rows))

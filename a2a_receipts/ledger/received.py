@@ -19,6 +19,7 @@ from .quota import Quota
 from .schema import hashed
 
 _SIGNATURE_MEMBERS = ("alg", "kid", "signer_public_key", "sig")
+_DROPPED = "dropped/1", "received"
 _SOUGHT_AT_ONCE = 1000
 _ISSUER_CHARS = 512  # in a row that keeps only the verdict
 _ORDINARY_BYTES = 4 * KIB  # these are free, so that a flood of large receipts cannot crowd them out
@@ -96,8 +97,26 @@ def _store(database: Database, arrivals: list[_Arrival], now: int, limits: Limit
     first = database.execute("SELECT coalesce(max(number) + 1, 0) FROM a2a_received")[0][0]
     numbered = [(first + index, now, *row) for index, row in enumerate(rows)]
     database.insert("a2a_received", numbered, "ON CONFLICT (fingerprint) DO NOTHING")
-    oldest_kept = first + len(rows) - limits.unpinned_receipts
-    database.execute("DELETE FROM a2a_received WHERE pinned = 0 AND number < ?", [oldest_kept])
+    _drop_below(database, first + len(rows) - limits.unpinned_receipts)
+
+
+def last_dropped(database: Database) -> int:
+    """No row with a higher number has been dropped."""
+    found = database.execute("SELECT due FROM a2a_records WHERE kind = ? AND name = ?", _DROPPED)
+    return next((number for (number,) in found if type(number) is int), -1)
+
+
+def _drop_below(database: Database, oldest_kept: int) -> None:
+    """The newest row always stays, or its number would be given again, behind the cursors that have passed it."""
+    old = "a2a_received WHERE pinned = 0 AND number < ? AND number < (SELECT max(number) FROM a2a_received)"
+    if (
+        oldest_kept > 0
+        and (last := database.execute(f"SELECT max(number) FROM {old}", [oldest_kept])[0][0]) is not None
+    ):
+        database.execute(f"DELETE FROM {old}", [oldest_kept])
+        database.insert(
+            "a2a_records", [(*_DROPPED, last, b"{}")], "ON CONFLICT (kind, name) DO UPDATE SET due = excluded.due"
+        )
 
 
 def _without_repeats(database: Database, arrivals: list[_Arrival]) -> list[_Arrival]:

@@ -91,6 +91,10 @@ class SqlLedger:
         """
         return cast(T, await self._writer.submit(Run(work, writes)))
 
+    def run_later(self, work: Callable[[Database], object]) -> bool:
+        """As `run`, without waiting for it. False if the ledger is down, or too far behind to take it."""
+        return self._writer.offer(Run(work, writes=True)) and not self._writer.failing
+
     def close(self) -> None:
         self._writer.close(notes := self._backlog.take_all())
         if notes and self._writer.failing:

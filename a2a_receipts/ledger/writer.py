@@ -23,6 +23,7 @@ from ..base.limits import Limits
 from .batch import Batch, Operation, any_write
 from .database import Database
 from .protocol import Keep
+from .upkeep import Upkeep
 
 Job = tuple[Operation, "asyncio.Future[Any] | None"]
 
@@ -70,6 +71,7 @@ class Writer:
         self._thread: threading.Thread | None = None
         self._database: Database | None = None
         self._closed: Database | None = None  # the one before
+        self._upkeep = Upkeep()
         self._busy_since: float | None = None
         self._failure: _Failure | None = None
 
@@ -147,10 +149,15 @@ class Writer:
             previous.join()  # it may still hang in the connection
         going_on = True
         while going_on:
-            going_on = inbox.bell.get()
+            with suppress(queue.Empty):
+                going_on = inbox.bell.get(timeout=self._upkeep.pause)
             waiting = len(inbox.jobs)
             for start in range(0, waiting, _BATCH):
                 self._commit([inbox.jobs.popleft() for _ in range(min(_BATCH, waiting - start))])
+            if going_on and self._upkeep.is_due:
+                self._busy_since = time.monotonic()
+                self._upkeep.step(None if self._failure else self._database)
+                self._busy_since = None
         self._disconnect()
 
     def _commit(self, taken: list[Job]) -> None:

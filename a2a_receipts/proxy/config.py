@@ -36,6 +36,7 @@ class ProxyConfig:
     single_use: bool = False
     follow_headers: Path | None = None
     withhold_unsigned: bool = False
+    archive_days: float | None = None
     gate: Path | None = None
     paths: Sequence[str] | None = None
     upstream_ca_file: Path | None = None

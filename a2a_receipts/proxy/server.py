@@ -75,6 +75,7 @@ class _Server:
             single_use=config.single_use,
             follow_headers=config.follow_headers,
             withhold_unsigned=config.withhold_unsigned,
+            archive_days=config.archive_days,
         )
         make_app = partial(
             proxy_app,

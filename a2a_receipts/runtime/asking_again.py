@@ -37,10 +37,11 @@ _HEADER_LINE = re.compile(r"([\w!#$%&'*+.^`|~-]+):[ \t]*([ -~]+)", re.ASCII)
 class Way:
     """How the sender of a message reached the agent. With `holds_body`, `fetch` keeps the whole request in memory."""
 
-    __slots__ = ("_body_size", "_headers", "_query", "call", "fetch")
+    __slots__ = ("_body_size", "_headers", "_query", "ask", "call", "fetch")
 
     def __init__(self, request: Incoming, call: Call, fetch: FetchTask | None, *, holds_body: bool) -> None:
         self.call = call
+        self.ask = request.ask and partial(ask_for_task, request.ask, call)  # even where `fetch` is a hook
         self.fetch = fetch and partial(_fetch_in, copy_context(), fetch)
         self._headers, self._query, self._body_size = request.headers, request.query, call.size if holds_body else 0
 

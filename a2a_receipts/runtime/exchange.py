@@ -111,7 +111,7 @@ class Exchange:
 
     def _read_head(self, status: int, headers: Headers) -> bool:
         """Whether the body is to be edited."""
-        self._headers, self._content_type = headers, headers.get("Content-Type", "")
+        self._status, self._headers, self._content_type = status, headers, headers.get("Content-Type", "")
         self._charsets = media.other_charsets(self._content_type)
         for name in self._echo_headers:
             add_extension(headers, name)

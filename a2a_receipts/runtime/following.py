@@ -28,6 +28,7 @@ from .asking_again import OwnAsking, Way
 from .fetching import FetchTask
 
 Look = Callable[[Unsigned, FetchTask], Awaitable[str | None]]
+AfterSigning = Callable[[TaskKey, FetchTask], Awaitable[None]]
 
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.5, 600.0  # between two looks; otherwise it is a third of the task's age
 _OPEN_PAUSE = 5.0  # while the sender's own call is open, and will probably see the end
@@ -52,6 +53,7 @@ class Follower:
         self._ledger = ledger
         self._look = look
         self._own = own
+        self.after_signing: AfterSigning | None = None
         self._limits = limits
         self._followed: Lru[TaskKey, _Followed] = Lru(limits.followed_bytes, limits.followed_bytes)
         self._stalled: set[_Followed] = set()  # until the ledger is back
@@ -79,10 +81,10 @@ class Follower:
         """The agent has answered a message with this task. Gives the record to store with its claims."""
         return self._follow(Unsigned(task, []), way, is_open=True).record
 
-    def leave(self, state: ServerCall, way: Way) -> None:
-        """The sender's call has closed."""
+    def leave(self, state: ServerCall, way: Way, unanswered: TaskKey | None = None) -> None:
+        """The sender's call has closed. A task is `unanswered` if `after_signing` is due for it, signed or not."""
         known = state.claims.task and self._followed.peek(state.claims.task)
-        if (unsigned := state.left_unsigned()) is None:
+        if (unsigned := state.left_unsigned() or (unanswered and Unsigned(unanswered, []))) is None:
             return self._forget(known) if known else None
         followed = self._follow(unsigned, way, is_open=False)
         if known and known.way is way and unsigned.cause == RUNNING:
@@ -136,6 +138,8 @@ class Follower:
             async with self._slots:
                 if self._is_current(followed) and not (followed.is_open and age < _OPEN_TRUSTED_SECONDS):
                     cause = await self._look(followed.unsigned, partial(self._fetch, followed)) or ""
+                    if not cause and self.after_signing and not record.task.reply:
+                        await self.after_signing(record.task, partial(self._fetch_as_sent, followed))
         except Exception as error:
             cause, stalled = cause_of(error), isinstance(error, LedgerUnavailable)
         if not self._is_current(followed):
@@ -178,6 +182,15 @@ class Follower:
             if (cause := f"the task could not be fetched{how}: {cause_of(error)}") != followed.record.cause:
                 telemetry.event(logging.WARNING, "task_not_fetched", task_id=task_id[:200], cause=cause)
             raise ReceiptsError(cause) from None
+
+    async def _fetch_as_sent(self, followed: _Followed, task_id: str) -> Event:
+        """In the version of A2A that its message was sent in, if the agent can be asked. A hook gives only one."""
+        task, way = await self._fetch(followed, task_id), followed.way
+        if way and way.ask and task.dialect.states is not way.call.dialect.states:
+            with suppress(Exception):
+                async with asyncio.timeout(self._limits.signing_seconds):
+                    return await way.ask(task_id)
+        return task
 
     async def _keep_sweeping(self) -> None:
         while True:

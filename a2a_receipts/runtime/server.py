@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 from urllib.parse import unquote
 
 from ..base import telemetry
+from ..base.errors import LedgerUnavailable, cause_of
 from ..base.limits import Limits
 from ..core.admission import Admission
 from ..core.following import Unsigned, look
@@ -15,21 +16,35 @@ from ..core.issuing import Issuer
 from ..core.needs import Begin, Consume, Fetch, Need, Sign, Steps, Verify, Wait
 from ..core.server import ServerCall
 from ..did.web import as_web
+from ..format import jsontext
 from ..format.receipt import ACKNOWLEDGE_PATH, PROGRESS_URI
 from ..ledger.acknowledgements import store_acknowledgement
 from ..ledger.checkpoint import CHECKPOINT_PATH
-from ..ledger.protocol import Acknowledge, Keep, Ledger, Recall, Receive
+from ..ledger.protocol import Acknowledge, Keep, Ledger, Recall, Receive, TaskKey
 from ..ledger.sql import SqlLedger
 from ..signing.document_size import document_text
 from ..signing.identity import Identity, sign_receipt
 from ..verify.verifier import Verifier
-from ..wire.calls import CALLER_HEADER, CARD, EXTENDED_CARD, PUSH, UNKNOWN, Call, headers_naming_extension, may_be_route
+from ..wire.calls import (
+    CALLER_HEADER,
+    CANCEL,
+    CARD,
+    EXTENDED_CARD,
+    GET,
+    PUSH,
+    UNKNOWN,
+    Call,
+    headers_naming_extension,
+    may_be_route,
+)
 from ..wire.cards import RewriteInterfaces
+from ..wire.dialects import DIALECTS
 from ..wire.paths import Roots, is_under, may_be_under, mounted
 from ..wire.refusals import BUSY, TOO_LARGE, UNREADABLE, Reply, error_reply
 from ..wire.requests import Unreadable
 from ..wire.sniffing import ReceiptFinder
 from .acknowledgements import take_acknowledgement
+from .archiving import Archiver, report_missing
 from .asking_again import AskWith, FollowHeaders, OwnAsking, Way
 from .budget import Busy, Room, fetch_room, is_crowded
 from .cards import CardExchange, CardWriter
@@ -40,6 +55,7 @@ from .exchange import Exchange
 from .fetching import FetchTask, ask_for_task, fetch_finished, through_hook
 from .following import Follower
 from .incoming import Incoming, read_request
+from .recording import Recording, SendRecording
 from .task_exchange import TaskExchange
 from .withholding import WithholdingExchange
 
@@ -84,6 +100,7 @@ class Server:
         self._cards: CardWriter | None = None
         self._own_routes: dict[str, Callable[[], Awaitable[Reply]]] = {}
         self._follower: Follower | None = None
+        self._archiver: Archiver | None = None
         self._own_asking = OwnAsking(follow_headers, subject_card)
         if identity is None:
             return
@@ -103,6 +120,10 @@ class Server:
         if ledger.durable:
             checkpoints = Checkpoints(identity, subject_card, ledger, limits)
             self._own_routes[CHECKPOINT_PATH] = partial(_checkpoint, checkpoints)
+
+    def archive_with(self, archiver: Archiver) -> None:
+        assert self._follower
+        self._archiver, self._follower.after_signing = archiver, self._archive_answer
 
     def follow_with(self, ask: AskWith) -> None:
         """An adapter calls this as early as it can, so that the tasks which an earlier process left are taken over."""
@@ -172,6 +193,7 @@ class Server:
         call.names_extension = bool(asked_in)
         progress = bool(asked_in and headers_naming_extension(request.headers, PROGRESS_URI))
         state = ServerCall(call, self.issuer, self._limits, can_fetch=fetch is not None, signs_progress=progress)
+        params = call.params
         if refusal := await self.run(fetch, state.admit(self._admission, relayed=CALLER_HEADER in request.headers)):
             return refusal.reply(call)
         call.params, call.message, call.receipts = {}, {}, []  # the budget no longer counts them
@@ -186,8 +208,19 @@ class Server:
         if self._follower and call.sends:
             way = Way(request, call, fetch, holds_body=self._get_task is not None)
         leave = partial(self._follower.leave, state, way) if self._follower and way else None
+        recording: Recording | None = None
+        if self._archiver and leave:
+            recording = sent = SendRecording(self._archiver, state)
+            try:
+                await sent.take_request(request, params, self._subject_card, self._limits)
+            except BaseException:
+                state.close()
+                raise
+            leave = partial(sent.close, leave)
+        elif self._archiver and call.operation in (GET, CANCEL):
+            recording = Recording(self._archiver, state)
         exchange = WithholdingExchange if self.withholds else TaskExchange
-        return exchange(state, context, asked_in, self._limits, partial(self.run, fetch, way=way), leave)
+        return exchange(state, context, asked_in, self._limits, partial(self.run, fetch, way=way), leave, recording)
 
     def run(self, fetch: FetchTask | None, steps: Steps[T], way: Way | None = None) -> Awaitable[T]:
         """`fetch` is asked for a task that is known to have ended."""
@@ -196,6 +229,24 @@ class Server:
     def _look(self, unsigned: Unsigned, fetch: FetchTask) -> Awaitable[str | None]:
         assert self.issuer
         return self._drive(fetch, look(self.issuer, unsigned, self._limits), None)
+
+    async def _archive_answer(self, task: TaskKey, fetch: FetchTask) -> None:
+        """For a task that has its receipt, unless a caller's reply has brought the answer into the archive."""
+        assert self._archiver
+        latest = (await self._ledger.recall(task, "")).latest
+        dialect = latest and await self._archiver.awaited_dialect(task, jsontext.loads(latest)["content_id"])
+        if not dialect or dialect not in DIALECTS:
+            return
+        call = Call(DIALECTS[dialect], GET, "", task.tenant, task.task_id, names_extension=True)
+        state = ServerCall(call, self.issuer, self._limits, can_fetch=False)
+        try:
+            await self._drive(
+                partial(fetch_finished, fetch, self._limits), Recording(self._archiver, state).fetch_answer(), None
+            )
+        except LedgerUnavailable:
+            raise
+        except Exception as error:
+            report_missing(task.task_id, cause_of(error))
 
     async def _drive(self, fetch: FetchTask | None, steps: Steps[T], way: Way | None) -> T:
         rooms: list[Room] = []

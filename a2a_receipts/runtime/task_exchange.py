@@ -19,6 +19,7 @@ from .budget import FREE_BYTES, Room
 from .context import TaskContext
 from .driver import by_size
 from .exchange import STALE_HEADERS, Exchange, Headers, Sink, as_malformed
+from .recording import Recording
 
 # An event is in the framer's buffer, and then in a frame twice: as it came, and as data.
 _COPIES = 3
@@ -39,11 +40,13 @@ class TaskExchange(Exchange):
         limits: Limits,
         run: Callable[[Steps[list[Change]]], Awaitable[list[Change]]],
         leave: Callable[[], None] | None,
+        recording: Recording | None = None,
     ) -> None:
         super().__init__(state.call, context, echo_headers, limits)
         self._state = state
         self._run = run
         self._leave = leave  # hands the task over to be followed
+        self._recording = recording
         self._inflater: Inflater | None = None  # set for an event stream
 
     def close(self) -> None:
@@ -156,8 +159,13 @@ class TaskExchange(Exchange):
 
     async def _with_receipts(self, data: bytes, events: list[Event]) -> bytes | None:
         changes = await self._run(self._state.receive(events, len(data)))
-        self._state.fetched = None  # its room has been given back
-        return await by_size(len(data), self._limits, set_receipts, data, changes) if changes else None
+        try:
+            changed = await by_size(len(data), self._limits, set_receipts, data, changes) if changes else None
+            if self._recording and data:
+                await self._recording.add(self._status, self._content_type, events[0], changed or data, changes)
+            return changed
+        finally:
+            self._state.fetched = None  # its room has been given back
 
     def _give_up(self, error: Malformed) -> None:
         self._state.give_up(error)

@@ -93,6 +93,10 @@ class Call:
         """Whether its message starts a task, before which nothing can have come."""
         return self.sends and not self.task_id
 
+    @property
+    def rpc_method(self) -> str:
+        return next(name for name, meaning in _METHODS.items() if meaning == (self.dialect, self.operation))
+
     def read_reply(self, value: Any) -> list[Event]:
         if self.operation == LIST and self.dialect is REST_03 and type(value) is list:  # 0.3 gives a bare array
             tasks = enumerate(objects({"tasks": value}, "tasks"))

@@ -59,6 +59,10 @@ class TaskView:
         return {artifact_id: running.run() for artifact_id, running in self._changed_by_pause.items()}
 
     @property
+    def context_id(self) -> str:
+        return self._context_id
+
+    @property
     def ended(self) -> bool:
         return bool(self.outcome or self.closed_by)
 
