@@ -32,6 +32,10 @@ const SEAL_FORM = {
   },
 };
 
-export const canonical = (value) => utf8(write(value, RFC_8785));
-export const sealCanonical = (value) => utf8(write(value, SEAL_FORM));
-export const digest = async (value) => toHex(await sha256(canonical(value)));
+export const canonicalText = (value) => write(value, RFC_8785);
+export const canonical = (value) => utf8(canonicalText(value));
+/** ASCII, with every number as it was spelled. */
+export const sealText = (value) => write(value, SEAL_FORM);
+export const sealCanonical = (value) => utf8(sealText(value));
+export const digestOfText = async (text) => toHex(await sha256(utf8(text)));
+export const digest = async (value) => digestOfText(canonicalText(value));

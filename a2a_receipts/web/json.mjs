@@ -1,5 +1,6 @@
 // Strict JSON. Objects have no prototype, so any name is ordinary, and numbers keep their spelling.
 
+export const MAX_INPUT_BYTES = 128 * 2 ** 20;
 const MAX_DEPTH = 128;
 const MAX_VALUES = 6_000_000;
 const MAX_INTEGER_DIGITS = 4300;
@@ -20,6 +21,9 @@ export class JsonNumber {
 export const isString = (value) => typeof value === "string";
 export const isObject = (value) => typeof value === "object" && value !== null && !Object.getPrototypeOf(value);
 export const isNumber = (value, wanted) => value instanceof JsonNumber && value.value === wanted;
+export const isListOf = (list, test) => Array.isArray(list) && list.every(test);
+export const hasExactly = (value, names) =>
+  isObject(value) && Object.keys(value).length === names.length && names.every((name) => name in value);
 export const isLongerThan = (text, characters) => text.length > characters && [...text].length > characters;
 export const objectOf = (...sources) => Object.assign(Object.create(null), ...sources);
 
@@ -49,7 +53,8 @@ export function textOf(input, maxBytes) {
   }
 }
 
-export function parseJson(input, maxBytes) {
+/** `mayRepeat` is asked about the two values of a name that an object has twice. */
+export function parseJson(input, maxBytes, mayRepeat = () => false) {
   const text = textOf(input, maxBytes);
   const SPACE = /[ \t\n\r]*/y;
   const NUMBER = /-?(?:0|[1-9]\d*)(?:\.\d+)?(?:[eE][+-]?\d+)?/y;
@@ -109,8 +114,9 @@ export function parseJson(input, maxBytes) {
       const object = objectOf();
       items("}", depth, () => {
         const name = skip('"') ? string() : fail("a missing name");
-        if (name in object) fail("a name that its object already has");
-        object[name] = skip(":") ? value(depth + 1) : fail("a missing colon");
+        const inner = skip(":") ? value(depth + 1) : fail("a missing colon");
+        if (name in object && !mayRepeat(object[name], inner)) fail("a name that its object already has");
+        object[name] = inner;
       });
       return object;
     }

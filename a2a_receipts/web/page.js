@@ -1,9 +1,9 @@
 // The page's inputs. Every change withdraws the verdict at once, and only the newest check may show one.
 import { MAX_DOCUMENT_BYTES, didWebUrl } from "./did.mjs";
-import { Malformed, parseJson, textOf } from "./json.mjs";
+import { DIALECTS } from "./events.mjs";
+import { MAX_INPUT_BYTES, Malformed, parseJson, textOf } from "./json.mjs";
 import { banner, element, findingsOf, headlineOf, revealed } from "./report.mjs";
-import { DIALECTS } from "./saved.mjs";
-import { MAX_INPUT_BYTES, UsageError } from "./trust.mjs";
+import { UsageError } from "./trust.mjs";
 import { kindOf, verifyBundle, verifyReceipt, verifySeal, verifyTask } from "./verifier.mjs";
 
 const TYPING_PAUSE_MS = 150;

@@ -1,9 +1,11 @@
 // A verdict as elements. Every string enters the page through `element`, as text.
+import { BEYOND_THIS_VERIFIER } from "./evidence.mjs";
 import { ANY_ISSUER, claimsOf } from "./receipt.mjs";
 
 const UNSEEN = /((?![\n ])[\p{C}\p{Z}\p{Default_Ignorable_Code_Point}\u2800])/gu;
 const UNSEEN_IN_A_LINE = new RegExp(`(\\n|${UNSEEN.source.slice(1)}`, "gu");
 const MAX_SHOWN_CHARACTERS = 2000;
+const MAX_SHOWN_CONTENT = 300_000;
 const MAX_SHOWN_ROWS = 500;
 const MAX_INDENT = 8;
 const MARKS = {
@@ -81,11 +83,16 @@ function cautionsOn(verdict) {
   ];
 }
 
-export function headlineOf(verdict) {
+function causesOf(verdict) {
   const refusals = verdict.refusals.slice(0, MAX_SHOWN_ROWS).map(({ code, detail }) => `${code}: ${detail}`);
-  const causes = refusals.length ? refusals : [`${verdict.reason}: ${verdict.detail}`];
+  return refusals.length ? refusals : [`${verdict.reason}: ${verdict.detail}`];
+}
+
+export function headlineOf(verdict) {
   const notes = verdict.accepted ? cautionsOn(verdict) : [MEANINGS[verdict.result]];
-  return banner(toneOf(verdict), titleOf(verdict), KINDS[verdict.kind], ...causes, ...notes);
+  const beyond = Object.values(BEYOND_THIS_VERIFIER).filter((line) => verdict.not_checked.includes(line));
+  notes.push(...beyond.map((line) => `Not checked: ${line}.`));
+  return banner(toneOf(verdict), titleOf(verdict), KINDS[verdict.kind], ...causesOf(verdict), ...notes);
 }
 
 function treeRow(depth, tone, state, text) {
@@ -111,6 +118,23 @@ function treeOf({ tree, parts, receipt }) {
   });
 }
 
+function plainText(className, text) {
+  const [shown, isCut] = [element("pre", className), text?.length > MAX_SHOWN_CONTENT];
+  if (text) shown.textContent = revealed(text.slice(0, MAX_SHOWN_CONTENT));
+  return isCut
+    ? element("div", "", element("p", "notice", "This is only the start. Read the rest in the file."), shown)
+    : shown;
+}
+
+function callersOf({ caller, acknowledgements = [] }) {
+  const signatures = acknowledgements.map((each) => ["acknowledgement of the answer", each]);
+  return listed("callers", [...(caller ? [["request", caller]] : []), ...signatures], ([what, each]) => {
+    if (!each.accepted) return element("li", "", `Nothing shows who signed the ${what}. ${causesOf(each).join("; ")}`);
+    const word = each.key_source === "the bundle's own documents" ? ", by the file's own DID documents" : "";
+    return element("li", "", `The ${what} was signed by ${each.issuer}${word}.`);
+  });
+}
+
 export function findingsOf(verdict, actionText) {
   const { receipt, seal, checks } = verdict;
   const facts =
@@ -128,6 +152,9 @@ export function findingsOf(verdict, actionText) {
   const action = element("pre", "");
   if (verdict.result === "VALID" && seal) action.textContent = revealed(actionText);
   return [
+    ...titled("Asked", plainText("asked", verdict.asked)),
+    ...titled("Answered", plainText("answer", verdict.answer)),
+    ...titled("The caller", callersOf(verdict)),
     ...titled("Checks", element("ol", "checks", checks.map(check))),
     ...titled(
       says,

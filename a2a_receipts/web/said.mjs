@@ -1,5 +1,6 @@
 // The items behind the a2a.messages claim, and the exact integers that a digest of parts rounds.
-import { digest } from "./canonical.mjs";
+import { canonicalText, digest, digestOfText } from "./canonical.mjs";
+import { userRole } from "./events.mjs";
 import { JsonNumber, isObject, without } from "./json.mjs";
 import { messageParts, stringIn, unlessAmbiguous } from "./parts.mjs";
 
@@ -22,14 +23,45 @@ function largeNumbersIn(value) {
   return names.flatMap((name) => largeNumbersIn(value[name]));
 }
 
-export async function digestsOfParts(parts) {
-  const sha256 = await digest(parts); // first, since it refuses what no double can hold
-  const inexact = parts.flatMap(({ data }, part) =>
-    largeNumbersIn(data).flatMap(({ isIntegerLiteral, text, value }, place) =>
-      isIntegerLiteral && BigInt(text) !== BigInt(value) ? [[part, place, text]] : [],
-    ),
-  );
-  return { sha256, integers: inexact.length ? await digest(inexact) : "" };
+/** Parts in normal form that may arrive in pieces, and beside them the integers that their digest rounds. */
+export class PartList {
+  #texts;
+  #inexact;
+
+  constructor(parts) {
+    this.#texts = parts.map(canonicalText); // first, since it refuses what no double can hold
+    this.#inexact = parts.flatMap(({ data }, part) =>
+      largeNumbersIn(data).flatMap(({ isIntegerLiteral, text, value }, place) =>
+        isIntegerLiteral && BigInt(text) !== BigInt(value) ? [[part, place, text]] : [],
+      ),
+    );
+  }
+
+  append(more) {
+    for (const [part, ...rest] of more.#inexact) this.#inexact.push([this.#texts.length + part, ...rest]);
+    for (const text of more.#texts) this.#texts.push(text);
+  }
+
+  endsWith(tail) {
+    return tail.#texts.every((text, place, { length }) => text === this.#texts.at(place - length));
+  }
+
+  equals(other) {
+    return this.#texts.length === other.#texts.length && this.endsWith(other);
+  }
+
+  digest() {
+    return digestOfText(`[${this.#texts}]`);
+  }
+
+  async integers() {
+    return this.#inexact.length ? digest(this.#inexact) : "";
+  }
+}
+
+async function digestsOfParts(parts) {
+  const list = new PartList(parts);
+  return { sha256: await list.digest(), integers: await list.integers() };
 }
 
 export async function verbatimItem(value) {
@@ -50,7 +82,7 @@ export async function itemOf(message, found) {
 
 /** Null unless this is the caller's message. */
 function requestDigest(message, dialect) {
-  if (!isObject(message) || message.role !== (dialect === "0.3-jsonrpc" ? "user" : "ROLE_USER")) return null;
+  if (!isObject(message) || message.role !== userRole(dialect)) return null;
   const unlessRounded = async (parts) =>
     (await digestsOfParts(parts)).integers ? null : digest({ messageId: stringIn(message, "messageId"), parts });
   return unlessAmbiguous(
@@ -59,18 +91,36 @@ function requestDigest(message, dialect) {
   );
 }
 
-/** The items of a task's history, and the request digests of the caller's messages in it. */
-export async function historyOf(found, statusItem) {
-  const messages = [found.event.history ?? []].flat();
-  const [items, heard] = [[], new Set()];
-  for (const [place, message] of messages.entries()) {
-    const request = heard.size < MAX_HEARD && (await requestDigest(message, found.dialect));
-    if (request) {
-      heard.add(request);
-      continue;
-    }
-    const item = await itemOf(message, found);
-    if (place < messages.length - 1 || (await digest(item)) !== (await digest(statusItem))) items.push(item);
+export class Said {
+  #items = [];
+  #heard = new Set(); // the request digests of the caller's messages in a history
+
+  get isEmpty() {
+    return !this.#items.length;
   }
-  return { items, heard };
+
+  add(item) {
+    this.#items.push(canonicalText(item));
+  }
+
+  /** Some servers end the history with the status message, which is bound elsewhere. */
+  async addHistory(task, statusItem) {
+    const messages = [task.event.history ?? []].flat();
+    for (const [place, message] of messages.entries()) {
+      const request = this.#heard.size < MAX_HEARD && (await requestDigest(message, task.dialect));
+      if (request) {
+        this.#heard.add(request);
+        continue;
+      }
+      const item = await itemOf(message, task);
+      if (place < messages.length - 1 || canonicalText(item) !== canonicalText(statusItem)) this.add(item);
+    }
+  }
+
+  /** For a receipt that lists these requests. Undefined if nothing is left to bind. */
+  async digest(contextId, listed) {
+    const unlisted = [...this.#heard].filter((request) => !listed.includes(request)).sort();
+    if (this.isEmpty && !unlisted.length) return undefined;
+    return digest({ contextId, said: await digestOfText(`[${this.#items}]`), unlisted });
+  }
 }

@@ -1,31 +1,11 @@
 // Finding the one event in a saved task or reply, and telling its dialect.
+import { FOREIGN_MEMBERS, PAYLOAD_NAMES, RECEIPT_KEY, STATES, WRAPPERS, isContainer, readPayload } from "./events.mjs";
 import { folded, isObject, without } from "./json.mjs";
-import { inCamelCase, inExactCase, insist, isEmpty, objectIn, snakeCase } from "./parts.mjs";
+import { inExactCase, insist, isEmpty } from "./parts.mjs";
 
-export const DIALECTS = ["1.0-jsonrpc", "1.0-rest", "0.3-jsonrpc", "0.3-rest"];
-export const STATES =
-  "unknown submitted working completed failed canceled input-required rejected auth-required".split(" ");
-const RECEIPT_KEY = "signed-receipts/v1";
-const WRAPPERS = new Map([
-  ["task", "task"],
-  ["message", "message"],
-  ["msg", "message"],
-  ["statusUpdate", "status-update"],
-  ["status_update", "status-update"],
-  ["artifactUpdate", "artifact-update"],
-  ["artifact_update", "artifact-update"],
-]);
-const FOREIGN_MEMBERS = new Map([
-  ["task", ["artifact", "parts", "messageId"]],
-  ["message", ["artifact", "artifacts", "status"]],
-  ["status-update", ["artifact", "artifacts", "parts", "messageId"]],
-  ["artifact-update", ["artifacts", "parts", "status", "messageId"]],
-]);
-const PAYLOAD_NAMES = ["result", "tasks", "status", "artifacts", ...WRAPPERS.keys()];
 const TRAFFIC_NAMES = [...PAYLOAD_NAMES, "artifact", "history", "parts"].map(folded);
 const RECEIPT_NAMES = ["issuer", "subject_card", "claims", "issued_at", "content_id", "signature"];
 
-const isContainer = (value) => isObject(value) || Array.isArray(value);
 const holdsPayload = (object) => PAYLOAD_NAMES.some((name) => isContainer(object[name]));
 const listOf = (value) => (Array.isArray(value) ? value : []);
 
@@ -64,8 +44,7 @@ function guessDialect(event, isReply) {
   return isOld && !isReply ? "0.3-rest" : "1.0-rest";
 }
 
-/** `form` is "wrapped" or "bare" if that is not how the dialect gives such an event. */
-export function readEvent(saved, namedDialect) {
+export function readSaved(saved, namedDialect) {
   const isReply = isObject(saved?.result);
   insist(
     !isReply || (inExactCase(saved).error == null && !holdsPayload(without(saved, "result"))),
@@ -80,28 +59,5 @@ export function readEvent(saved, namedDialect) {
   insist(!isList, "this is a list of tasks; give one task");
   const wrappers = Object.keys(payload).filter((name) => WRAPPERS.has(name));
   const dialect = namedDialect ?? guessDialect(wrappers.length ? payload[wrappers[0]] : payload, isReply);
-  let [kind, event] = [inExactCase(payload).kind ?? "task", payload];
-  if (wrappers.length) {
-    insist(dialect !== "0.3-jsonrpc" || Object.keys(payload).length === 1, "the payload is not exactly one event");
-    const filled = wrappers.filter((name) => payload[name] !== null);
-    [kind, event] = [WRAPPERS.get(filled[0]), payload[filled[0]]];
-    const isAlone = filled.length === 1 && wrappers.filter((name) => WRAPPERS.get(name) === kind).length === 1;
-    insist(
-      isAlone && isObject(event) && !["status", "artifacts", "kind"].some((name) => name in payload),
-      "the payload is not exactly one event",
-    );
-  }
-  insist(
-    FOREIGN_MEMBERS.has(kind) && (inExactCase(event).kind ?? kind) === kind,
-    "the event's kind is unknown, or another's",
-  );
-  const foreign = [...FOREIGN_MEMBERS.get(kind), ...WRAPPERS.keys()];
-  insist(
-    !foreign.some((name) => name in event || snakeCase(name) in event),
-    "the event has members of another kind of event",
-  );
-  if (kind !== "message") inCamelCase(event, dialect);
-  const form = dialect === "0.3-jsonrpc" ? wrappers.length && "wrapped" : !wrappers.length && kind !== "task" && "bare";
-  const metadata = objectIn(event, "metadata");
-  return { kind, event, dialect, form, receipt: metadata[RECEIPT_KEY], replyReceipt: metadata[`${RECEIPT_KEY}/reply`] };
+  return readPayload(payload, dialect, !wrappers.length && (payload.kind ?? "task") === "task");
 }

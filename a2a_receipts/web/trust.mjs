@@ -2,12 +2,11 @@
 import { toHex } from "./bytes.mjs";
 import { sealCanonical } from "./canonical.mjs";
 import { isDid } from "./did.mjs";
-import { Malformed, isObject, isString, parseJson } from "./json.mjs";
+import { DIALECTS } from "./events.mjs";
+import { MAX_INPUT_BYTES, Malformed, isObject, isString, parseJson } from "./json.mjs";
 import { sealBytes } from "./seal.mjs";
 import { ALGORITHMS } from "./signatures.mjs";
-import { DIALECTS } from "./task.mjs";
 
-export const MAX_INPUT_BYTES = 128 * 2 ** 20;
 const OPTIONS = `didDocuments fetchedDocuments trustedKeys sealKeys trustedIssuers algorithms maxAge
   requireAssertionMethod dialect checkpoints trustBundleDocuments`.split(/\s+/);
 

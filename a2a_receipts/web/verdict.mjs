@@ -15,9 +15,15 @@ export class Verdict {
   accepted = false;
   refusals = [];
   not_checked = [];
+  checks = [];
 
   constructor(names) {
-    this.checks = names.map((name) => ({ name, state: "skipped" }));
+    this.expect(...names);
+  }
+
+  /** Lists checks that `run` has yet to reach. */
+  expect(...names) {
+    this.checks.push(...names.map((name) => ({ name, state: "skipped" })));
   }
 
   /** `steps` calls its argument after each check that passes, and throws at the first that does not. */

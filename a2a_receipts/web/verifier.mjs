@@ -1,11 +1,12 @@
 // The module's public face; see docs/auditors.md. Input is JSON text, as a string or bytes. It uses no network.
-import { BUNDLE_VERSIONS, checkBundle } from "./bundle.mjs";
-import { Malformed, isObject, parseJson } from "./json.mjs";
+import { checkEvidence } from "./evidence.mjs";
+import { isEvidence } from "./file.mjs";
+import { MAX_INPUT_BYTES, Malformed, isObject, parseJson } from "./json.mjs";
 import { MAX_RECEIPT_TEXT, NO_TASK, checkReceipt } from "./receipt.mjs";
 import { signsOfTraffic } from "./saved.mjs";
 import { checkSeal } from "./seal.mjs";
 import { checkTask } from "./task.mjs";
-import { MAX_INPUT_BYTES, UsageError, readTrust } from "./trust.mjs";
+import { UsageError, readTrust } from "./trust.mjs";
 
 const reader =
   (text, maxBytes = MAX_INPUT_BYTES) =>
@@ -34,19 +35,22 @@ async function verifyTask(text, options) {
   return outsideBundle(await checkTask(reader(text), trust), trust);
 }
 
-const verifyBundle = async (text, options) => checkBundle(reader(text), readTrust(options));
+const verifyBundle = async (text, options) => checkEvidence(reader(text), readTrust(options));
 
 async function verifySeal(seal, action, options) {
   const trust = readTrust(options);
   return outsideBundle(await checkSeal(seal, action, trust), trust);
 }
 
-/** "bundle", "task", "seal" or "receipt". What any reader could take for a task or message is a "task". */
+/**
+ * "bundle", "task", "seal" or "receipt". Every evidence file is a "bundle", and what any reader could take for a task
+ * or message is a "task".
+ */
 function kindOf(text) {
   try {
     const value = reader(text)();
     if (!isObject(value)) return "receipt";
-    if (BUNDLE_VERSIONS.has(value.format)) return "bundle";
+    if (isEvidence(value)) return "bundle";
     const carried = value.metadata?.["signed-receipts/v1"] ?? value.metadata?.["signed-receipts/v1/reply"];
     if ("signature_ed25519" in value && !("signature" in value) && !carried) return "seal";
     if (signsOfTraffic(value).length) return "task";
