@@ -18,34 +18,41 @@ HEADERS = {
     "X-Content-Type-Options": "nosniff",
 }
 
-_IMPORT = re.compile(r'^import \{[^}]*\} from "\./(\w+\.mjs)";\n', re.M)
+_SCRIPT_IMPORT = re.compile(r'^import \{[^}]*\} from "\./(\w+)\.mjs";\n', re.M)
 _INNER_EXPORT = re.compile(r"^export (?!\{)", re.M)
+_PYTHON_IMPORT = re.compile(r"^from \.(\w+) import (?:\([^)]*\)|.*)\n", re.M)
 
 
 def _source(name: str) -> str:
     return files(__name__).joinpath(name).read_text(encoding="utf-8")
 
 
-def _joined(name: str, seen: set[str]) -> str:
+def _joined(name: str, imports: re.Pattern[str], place: str, seen: set[str]) -> str:
     """A file after all that it imports, in one scope. So top-level names are unique across the files."""
     if name in seen:
         return ""
     seen.add(name)
     text = _source(name)
-    return "".join(_joined(each, seen) for each in _IMPORT.findall(text)) + _INNER_EXPORT.sub("", _IMPORT.sub("", text))
+    before = (_joined(place.format(each), imports, place, seen) for each in imports.findall(text))
+    return "".join(before) + "\n" + imports.sub("", text)
+
+
+def _script(name: str) -> str:
+    return _INNER_EXPORT.sub("", _joined(name, _SCRIPT_IMPORT, "{}.mjs", set()))
 
 
 def verifier_module() -> bytes:
-    return _joined("verifier.mjs", set()).encode()
+    return _script("verifier.mjs").encode()
 
 
 def standalone_verifier() -> bytes:
-    return _source("verify_standalone.py").encode()
+    parts = _joined("standalone/command.py", _PYTHON_IMPORT, "standalone/{}.py", set())
+    return f"#!/usr/bin/env python3\n{_source('standalone/__init__.py')}{parts}".encode()
 
 
 @cache
 def verifier_page() -> bytes:
-    script, style = _joined("page.js", set()), _source("page.css")
+    script, style = _script("page.js"), _source("page.css")
     fillings = {
         "script": script,
         "style": style,

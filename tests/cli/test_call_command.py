@@ -18,7 +18,6 @@ from support.command_line import run
 from support.intermediary import intermediary
 from support.scripted_agent import CARD, DIALECTS, SLOT, Answer, ScriptedAgent, encode
 from support.shells import aiohttp_app, request_digest, serve_behind
-from support.verifiers import by_javascript, by_standalone
 
 from a2a_receipts import Identity, Interceptor
 from a2a_receipts.adapters.aiohttp import receipts_middleware
@@ -382,14 +381,6 @@ async def test_nothing_unchecked_can_ride_in_a_file(user):
         (4, {"replies": [reply | {"fetched": reply}]}),
     ]:
         assert (await user.verify(edited=saved | change)).code == code, change
-
-
-async def test_the_other_verifiers_do_not_accept_the_file(user, identity):
-    await user.call()
-    job = {"text": user.file.read_text(), "options": {"didDocuments": {DID: identity.document}}}
-    jobs = [job | {"kind": kind} for kind in ("receipt", "task", "bundle")]
-    verdicts = [by_standalone(jobs[0]), *by_javascript(jobs)]
-    assert [verdict["accepted"] for verdict in verdicts] == [False] * 4
 
 
 async def test_the_documented_example(identity, tmp_path):

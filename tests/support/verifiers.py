@@ -4,17 +4,22 @@ import base64
 import json
 import re
 import subprocess
+import sys
 import tempfile
 from contextlib import suppress
 from pathlib import Path
+from types import ModuleType
 
 from a2a_receipts import Policy, Verifier, web
 from a2a_receipts.base.errors import Malformed
 from a2a_receipts.cli.checking import _check, _signs_of_traffic
 from a2a_receipts.format import jsontext
 from a2a_receipts.seal import verify_seal
-from a2a_receipts.web import verify_standalone as standalone
 from support import ROOT, program
+
+# The one file that users get, and not its parts.
+standalone = sys.modules["standalone_verifier"] = ModuleType("standalone_verifier")
+exec(web.standalone_verifier(), vars(standalone))
 
 
 def cases_in(path):
@@ -41,13 +46,19 @@ def by_javascript(jobs):
 
 def by_standalone(job):
     options = job["options"]
-    documents = options.get("didDocuments")
+    documents, held = (
+        standalone.parse(json.dumps(options.get(name)).encode(), 2**20) for name in ("didDocuments", "checkpoints")
+    )
     trust = standalone.Trust(
-        None if documents is None else standalone.parse(json.dumps(documents).encode(), 2**20),
+        documents,
         options.get("trustedKeys"),
         [standalone.seal_bytes(key, 32) for key in options.get("sealKeys", [])],
         *map(options.get, ("trustedIssuers", "algorithms", "maxAge", "requireAssertionMethod")),
+        held or [],
+        options.get("trustBundleDocuments", False),
     )
+    if job["kind"] == "bundle":
+        return standalone.verify_evidence(raw(job["text"]), trust, options.get("dialect"))
     if job["kind"] == "seal":
         return standalone.verify_seal(raw(job["text"]), raw(job["action"]), trust)
     if job["kind"] == "task":

@@ -1,0 +1,52 @@
+"""Verdicts in words and as JSON. Any text in a file may be a stranger's."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from .basics import without
+from .verdicts import Verdict
+
+KINDS = {"message": "a message", "pause": "an unfinished task", "progress": "an unfinished task"}
+
+
+def printable(text: str) -> str:
+    return ascii(text)[1:-1]
+
+
+def legible(text: str) -> str:
+    return "".join(each if each.isprintable() or each == "\t" else printable(each) for each in text)
+
+
+def causes(found: Verdict) -> list[str]:
+    return [f"{each['code']}: {each['detail']}" for each in found["refusals"]]
+
+
+def callers_part(found: Verdict) -> Iterator[str]:
+    signatures = [("request", found["caller"])] if found.get("caller") else []
+    for what, each in signatures + [
+        ("acknowledgement of the answer", each) for each in found.get("acknowledgements", ())
+    ]:
+        why = "; ".join(causes(each)) or f"{each['reason']}: {each['detail']}"
+        yield (
+            f"the {what} was signed by {each['issuer']}"
+            if each["accepted"]
+            else f"nothing shows who signed the {what}: {why}"
+        )
+
+
+def describe(place: str, found: Verdict) -> str:
+    decision = "accepted" if found["accepted"] else "but refused" if found["result"] == "VALID" else "not accepted"
+    notes = [f"{found['reason']}: {found['detail']}"]
+    notes += [f"this is {KINDS[found['kind']]}, not an outcome"] if found["kind"] in KINDS else []
+    notes = [*map(printable, (*notes, *causes(found), *callers_part(found)))]
+    for title, text in (("Asked:", found.get("asked")), ("Answered:", found.get("answer"))):
+        if text is not None:  # each line is marked, so that none can pass for one of ours
+            notes += [title, *(f"  | {legible(line)}" for line in text.rstrip("\n").split("\n"))]
+    notes += [f"not checked: {each}" for each in found["not_checked"]]
+    return "\n  ".join([f"{printable(place)}: {found['result']}, {decision}", *notes])
+
+
+def without_receipts(value: Any) -> Any:
+    if type(value) is dict:
+        return {name: without_receipts(each) for name, each in without(value, "receipt").items()}
+    return [*map(without_receipts, value)] if type(value) is list else value

@@ -1,0 +1,62 @@
+"""Finds the one event in a saved task or reply, and tells its dialect."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from .basics import Object, need, without
+from .events import EVENTS, PAYLOADS, SLOT, STATES, WRAPPERS, Event, read_payload
+from .parts import REST_03, REST_1, RPC_03, child, children, exact_case, is_empty
+
+TRAFFIC = {name.casefold() for name in (*PAYLOADS, "artifact", "history", "parts")}
+SIGNS_OF_A_RECEIPT = ("issuer", "subject_card", "claims", "issued_at", "content_id", "signature")
+
+
+def holds_payload(holder: Object) -> bool:
+    return any(type(holder.get(name)) in (dict, list) for name in PAYLOADS)
+
+
+def guess_dialect(body: Any, *, is_reply: bool) -> str:
+    state = child(status := child(body, "status"), "state")
+    if state in STATES or (state is None and not is_empty(child(body, "kind"))):
+        return RPC_03
+    artifacts = [child(body, "artifact"), *children(body, "artifacts")]
+    has_file = any(not is_empty(child(part, "file")) for each in artifacts for part in children(each, "parts"))
+    has_content = children(body if status is None else child(status, "message"), "content")
+    if all(child(part, "data") is None for each in artifacts for part in children(each, "parts")):
+        has_content = has_content or [each for each in children(body, "history") if children(each, "content")]
+    return REST_03 if not is_reply and (state == "TASK_STATE_CANCELLED" or has_content or has_file) else REST_1
+
+
+def read_saved(saved: Any, dialect: str | None) -> Event:
+    body = saved
+    if is_reply := type(child(saved, "result")) is dict:
+        has_more = exact_case(saved).get("error") is not None or holds_payload(without(saved, "result"))
+        need(not has_more, "a reply holds more than its result")
+        body = saved["result"]
+    need(type(body) is dict and (holds_payload(body) or "kind" in body), "this is neither a task nor a reply with one")
+    is_list = type(body.get("tasks")) is list or (type(saved.get("result")) is list and "jsonrpc" in saved)
+    need(not is_list, "this is a list of tasks; give one task")
+    wrappers = [name for name in exact_case(body) if name in WRAPPERS]
+    dialect = dialect or guess_dialect(body[wrappers[0]] if wrappers else body, is_reply=is_reply)
+    return read_payload(body, dialect, bare_task=not wrappers and body.get("kind") in (None, "task"))
+
+
+def signs_of_traffic(holder: Object) -> set[str]:
+    """The members by which any reader, even one that ignores case, could take this for A2A traffic."""
+    return {
+        spelled
+        for spelled, value in holder.items()
+        if (name := spelled.casefold()) == "jsonrpc"
+        or (name in TRAFFIC and type(value) in (dict, list))
+        or (name == "kind" and value in EVENTS)
+        or (name == "metadata" and type(value) is dict and SLOT in value)
+    }
+
+
+def strays(holder: Object, wrappers: Sequence[str] = ("result", "task", "message", "msg")) -> set[str]:
+    """Members that anyone could have added, and that would pass for a receipt's or for a second payload."""
+    found = signs_of_traffic(holder) | {name for name in holder if name.casefold() in SIGNS_OF_A_RECEIPT}
+    for name in wrappers:
+        if type(holder.get(name)) is dict:
+            return (found - {name, "jsonrpc"}) | strays(holder[name], wrappers[1:] if name == "result" else ())
+    return found - {"kind", "metadata"} - ({"status", "artifacts", "history"} if "status" in holder else {"parts"})
