@@ -4,6 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 from support.ledgers import Log, outcome_receipt
+from support.saved_calls import SavedCalls
 
 from a2a_receipts import Identity, Verifier
 
@@ -23,3 +24,8 @@ def evidence(identity, tmp_path):
     documents = tmp_path / "documents.json"
     documents.write_text(json.dumps({each.did: each.document for each in (identity, other)}))
     return SimpleNamespace(bundle=bundle, held=held, documents=documents, log=log)
+
+
+@pytest.fixture(scope="session")
+def calls(tmp_path_factory):
+    return SavedCalls(tmp_path_factory.mktemp("calls"))
