@@ -74,10 +74,11 @@ def _status_message(event: Event) -> Any:
 
 
 def _parts(message: Any, event: Event) -> Passage:
-    """A message that has no normal form is bound as it stands, and is shown so."""
-    with suppress(Malformed):
-        if type(message) is dict:
+    """A message that has no normal form is bound as it stands but for its metadata, and is shown so."""
+    if type(message) is dict:
+        with suppress(Malformed):
             return event.message_parts(message)
+        message = {name: value for name, value in message.items() if name != "metadata"}
     return [{"data": message}]
 
 

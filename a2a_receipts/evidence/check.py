@@ -18,6 +18,7 @@ from ..format.receipt import Receipt
 from ..format.results import Reason
 from ..ledger import bundle_check
 from ..ledger.held import Held, verify_held, was_genuine
+from ..verify.callers import as_upstream
 from ..verify.chain import Cited, cited_by
 from ..verify.verdict import RefusalCode, Verdict
 from ..verify.verifier import Verifier
@@ -125,7 +126,7 @@ async def _parts(
     }
     for role, receipts in listed.items():
         for receipt in receipts:
-            verdict = await verifier.verify_value(receipt)  # Step 5
+            verdict = as_upstream(await verifier.verify_value(receipt))  # Step 5
             verdict = dated(verdict, [verdict.as_of and verdict.as_of.time] if role in _OF_THE_TASK else ())
             parts.append(Part(role, verdict, False if role == "entry" else None))
     return parts, answered

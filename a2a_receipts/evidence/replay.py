@@ -1,18 +1,21 @@
 """Checks an evidence file by playing it to the client that checks live replies. Nothing is sent anywhere."""
 
 from collections.abc import AsyncIterator
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from multidict import CIMultiDict
 from yarl import URL
 
 from ..base.errors import Malformed
+from ..format import jsontext
 from ..format.results import Reason
 from ..runtime.client import Client
-from ..verify.binding import ambiguous, no_receipt
+from ..verify.binding import ANY_REQUEST, ambiguous, no_receipt
 from ..verify.expectations import Expectations
 from ..verify.verdict import ReceiptRefused, RefusalCode, Verdict
 from ..verify.verifier import Verifier
+from ..wire.events import TASK, read_event
 from .exchange import AgentError, Answered, Reply, Request, follow
 from .transcript import read_transcript
 
@@ -41,7 +44,12 @@ async def replay(evidence: dict[str, Any], verifier: Verifier, dialect: str | No
     verdict = answered.verdict
     if player.unread:
         return Replayed(ambiguous(verdict, Malformed("the file holds a reply that the call had no need of")))
-    if any(reply.fetched for reply in replies):
+    if ANY_REQUEST in verdict.not_checked:  # the poll was for another tenant than the message
+        return Replayed(verdict.refused(RefusalCode.REQUEST_MISMATCH, "nothing ties the polled task to the message"))
+    if fetched := replies[0].fetched:
+        if all(each.kind != TASK for each in answered.events):  # or whoever drops a chunk would choose what is shown
+            task = read_event(jsontext.loads_traffic(fetched.body)[0], request.read().dialect, bare_task=True)
+            answered.events.append(replace(task, body=task.body | {"history": []}))
         verdict = verdict.leaving_open("the history in the file's fetched task")
     return Replayed(verdict.leaving_open(_HOLDERS_WORD), answered)
 
