@@ -1,7 +1,7 @@
 // Follows one message through its replies, as a strict client does. All that a reply shows must be signed.
 import { bindingProblems, hasRules, mismatch } from "./binding.mjs";
 import { idIn, isRpc, readEvent, receiptOf, replyReceiptOf, stateOf, userRole } from "./events.mjs";
-import { Malformed, isObject } from "./json.mjs";
+import { Malformed, isObject, without } from "./json.mjs";
 import { insist, isEmpty, objectIn, unlessAmbiguous } from "./parts.mjs";
 import { checkReceipt } from "./receipt.mjs";
 import { isStream, parseTraffic, streamedEvents, wholeEvent } from "./replies.mjs";
@@ -58,6 +58,7 @@ class Exchange {
       const turn = { call, reply, events: [], view: new TaskView(call.taskId, !call.taskId) };
       const verdict = await (call.streams && isStream(reply.contentType) ? this.#stream(turn) : this.#whole(turn));
       if (verdict) return { verdict, events: turn.events };
+      insist(this.request.mayPoll, "a poll at the request's url could be taken for two different calls");
       call = { dialect: call.dialect, taskId: turn.view.id, isPoll: true };
     }
     throw noReceipt("the file ends before the agent's answer");
@@ -145,12 +146,12 @@ class Exchange {
     return refusedFor(verdict, requestProblems(verdict, this.request));
   }
 
-  async #onTask({ call, reply }, view, found, receipt) {
+  async #onTask({ call, events, reply }, view, found, receipt) {
     const verdict = await this.#verify(receipt);
     if (verdict.result !== "VALID") return verdict;
     // A task that this message began has no earlier artifacts. Fetching it would only paper over dropped events.
     if (!view.isWhole && call.taskId) {
-      const problem = await this.#complete(view, reply.fetched);
+      const problem = await this.#complete(view, reply.fetched, events);
       if (problem) return refusedFor(verdict, [problem]);
       verdict.not_checked.push("that the stream left out no artifact, nor the start of one");
       verdict.not_checked.push("the history in the file's fetched task");
@@ -166,12 +167,14 @@ class Exchange {
   }
 
   /** Gives the problem, if there is one. */
-  async #complete(view, fetched) {
+  async #complete(view, fetched, events) {
     this.unread.delete(fetched);
     const read = async () => {
       insist(fetched, "the file does not hold it");
       const task = readEvent(parseTraffic(fetched.text), this.request.dialect, true);
       insist(task.kind === "task" && idIn(task.event, "id") && stateOf(task), "the agent answered with an error");
+      // The answer is then the whole task, or whoever drops a chunk would choose what is shown.
+      if (!view.closing) events.push({ ...task, event: without(task.event, "history") });
       return unlessAmbiguous(
         () => view.complete(task),
         (error) => mismatch(error.message),

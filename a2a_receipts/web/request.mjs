@@ -75,11 +75,11 @@ function callOf(route, body) {
   insist(!(isObject(body.result) && mayBePush(body.result)), ambiguous);
   if (route && !(method && Object.keys(body).every((name) => RPC_MEMBERS.includes(name)))) {
     insist(!mayBeRpc(body) && (route.dialect === "0.3-rest" || body.request == null), ambiguous);
-    return { ...route, params: body, mayBlock: !route.streams };
+    return { ...route, params: body, mayBlock: !route.streams, mayPoll: true };
   }
   insist(!mayBePush(body), ambiguous);
   const [params, streams] = [objectIn(inExactCase(body), "params"), method.streams || Boolean(route?.streams)];
-  return { dialect: method.dialect, streams, prefix: "", params, mayBlock: !method.streams };
+  return { dialect: method.dialect, streams, prefix: "", params, mayBlock: !method.streams, mayPoll: !route };
 }
 
 function asksToWait(params, dialect) {
@@ -91,7 +91,7 @@ function asksToWait(params, dialect) {
 
 /** The call, with its message's `parts`, and the `digest` and the `address` that a receipt must list for it. */
 export async function readRequest(url, version, body) {
-  const { dialect, streams, prefix, params, mayBlock } = callOf(routeOf(pathOf(url), version), body);
+  const { dialect, streams, prefix, params, mayBlock, mayPoll } = callOf(routeOf(pathOf(url), version), body);
   const message = member(params, "message", isObject, dialect === "0.3-rest" ? "request" : "message") ?? objectOf();
   [params, params.message, params.request].filter(isObject).forEach(inExactCase);
   const inPath = prefix.replace(/^\/+|(?<!\/)\/+$/g, "");
@@ -110,7 +110,7 @@ export async function readRequest(url, version, body) {
     tenant: isEmpty(params.tenant) ? "" : params.tenant,
   };
   return {
-    ...{ dialect, streams, prefix, messageId, parts },
+    ...{ dialect, streams, prefix, mayPoll, messageId, parts },
     taskId: stringIn(message, "taskId"),
     blocks: mayBlock && asksToWait(params, dialect),
     signature: isObject(params.metadata) ? params.metadata[`${RECEIPT_KEY}/caller`] : undefined,

@@ -50,11 +50,11 @@ def by_standalone(job):
         standalone.parse(json.dumps(options.get(name)).encode(), 2**20) for name in ("didDocuments", "checkpoints")
     )
     trust = standalone.Trust(
-        documents,
+        {documents["id"]: documents} if documents and "id" in documents else documents,
         options.get("trustedKeys"),
         [standalone.seal_bytes(key, 32) for key in options.get("sealKeys", [])],
         *map(options.get, ("trustedIssuers", "algorithms", "maxAge", "requireAssertionMethod")),
-        held or [],
+        [held] if type(held) is dict else held or [],
         options.get("trustBundleDocuments", False),
     )
     if job["kind"] == "bundle":

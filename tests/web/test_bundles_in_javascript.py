@@ -4,7 +4,7 @@ from random import Random
 from support import mutations
 from support.command_line import run
 from support.ledgers import Log
-from support.verifiers import by_javascript
+from support.verifiers import by_javascript, by_standalone
 
 from a2a_receipts import Identity
 
@@ -14,16 +14,18 @@ def exit_code(verdict):
 
 
 def agreed(bundles, documents=None, held=None, believe=False):
-    """The module's verdicts, once `verify` has given the same exit codes."""
+    """The module's verdicts, once `verify` and the standalone file have given the same exit codes."""
     files = {("didDocuments", "--did-documents"): documents, ("checkpoints", "--checkpoint"): held}
-    options = {name: path.read_text() for (name, _), path in files.items() if path} | {"trustBundleDocuments": believe}
+    options = {name: json.loads(path.read_text()) for (name, _), path in files.items() if path}
+    options["trustBundleDocuments"] = believe
     flags = [word for (_, flag), path in files.items() if path for word in (flag, path)]
     flags += ["--trust-bundle-documents"] * believe
-    verdicts = by_javascript([{"kind": "bundle", "text": json.dumps(each), "options": options} for each in bundles])
-    for bundle, verdict in zip(bundles, verdicts, strict=True):
-        done = run("verify", "--json", *flags, stdin=json.dumps(bundle))
-        assert exit_code(verdict) == done.code, (verdict["detail"], done.out)
-        assert all(part["accepted"] == verdict["accepted"] for part in verdict["parts"])
+    jobs = [{"kind": "bundle", "text": json.dumps(each), "options": options} for each in bundles]
+    for job, scripted in zip(jobs, verdicts := by_javascript(jobs), strict=True):
+        done = run("verify", "--json", *flags, stdin=job["text"])
+        for verdict in (scripted, by_standalone(job)):
+            assert exit_code(verdict) == done.code, (verdict["detail"], done.out)
+            assert all(part["accepted"] == verdict["accepted"] for part in verdict["parts"])
     return verdicts
 
 
@@ -58,9 +60,9 @@ def test_proofs_hold_between_all_small_sizes_and_a_rewritten_log_fails(identity,
         log.add(f"t{size}")
         for place, old in enumerate(held):
             text = log.save("bundle.json", "bundle", f"t{place}", "--from", old).read_text()
-            options = {"didDocuments": identity.document, "checkpoints": old.read_text()}
+            options = {"didDocuments": identity.document, "checkpoints": json.loads(old.read_text())}
             jobs.append({"kind": "bundle", "text": text, "options": options})
-    assert [verdict["accepted"] for verdict in by_javascript(jobs)] == [True] * 36
+    assert [verdict["accepted"] for verdict in (*by_javascript(jobs), *map(by_standalone, jobs))] == [True] * 72
 
     log.sql("DELETE FROM a2a_issued WHERE position = 1")
     log.rehash()

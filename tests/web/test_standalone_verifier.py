@@ -1,14 +1,18 @@
 """The one-file verifier, as `page --python` writes it, in a Python that can import only `cryptography`."""
 
+import ast
 import json
 import subprocess
 import sys
+from collections import Counter
 
 import pytest
 from support import DID, ROOT
 from support.command_line import run
 from support.ledgers import Log
 from support.verifiers import cases_in
+
+from a2a_receipts.web import standalone_verifier
 
 CASES = {case["id"]: case for name in ("receipts", "seals") for case in cases_in(ROOT / f"vectors/{name}.json")}
 ISOLATED = """
@@ -115,3 +119,29 @@ def test_a_missing_library_is_not_taken_for_forgery(verify):
 def test_a_missing_algorithm_is_neither_success_nor_forgery(verify):
     done = verify("ml-dsa-jwk", hidden="cryptography.hazmat.primitives.asymmetric.mldsa")
     assert (done.returncode, done.stdout.splitlines()[0]) == (3, "ml-dsa-jwk:1: NOT_CHECKED, not accepted")
+
+
+def test_an_evidence_file_in_words_and_as_json(verify, calls):
+    file = calls.path("1.0-rest-revising-stream")
+    unasked, done = verify(str(file)), verify(f"{file} --trust-bundle-documents")
+    assert (unasked.returncode, done.returncode, "Pay 100" in unasked.stdout) == (3, 0, False)
+    assert "  Asked:\n    | Pay 100\n  Answered:\n    | final\n    | <img" in done.stdout
+    assert "\\u202e\n    | second line\n" in done.stdout and "its maker could have written them" in done.stdout
+    signed = f"{calls.path('0.3-rest-signed')} --did-documents {calls.folder / 'documents.json'}"
+    assert f"the request was signed by {calls.caller.did}" in verify(signed).stdout
+    assert json.loads(verify(f"{signed} --json").stdout)["acknowledgements"][0]["issuer"] == calls.caller.did
+
+
+def test_only_a_bundle_passes_with_a_held_checkpoint(verify, evidence):
+    flags = f"--did-documents {evidence.documents} --checkpoint"
+    assert verify(f"{evidence.bundle} {flags} {evidence.held}").returncode == 0
+    assert verify(f"{evidence.held} {flags} {evidence.held}").returncode == 4
+    assert verify(f"{evidence.bundle} {flags} genuine").returncode == 2
+
+
+def test_no_part_of_the_file_hides_a_name_of_another():
+    names = Counter()
+    for node in ast.parse(standalone_verifier()).body:
+        stored = (each for target in getattr(node, "targets", ()) for each in ast.walk(target))
+        names.update([node.name] if hasattr(node, "name") else [each.id for each in stored if type(each) is ast.Name])
+    assert len(names) > 100 and max(names.values()) == 1

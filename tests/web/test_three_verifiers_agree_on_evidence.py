@@ -32,7 +32,14 @@ OWN_WORDS = re.compile("revo|--|any task|DID documents|task's content|that takes
 
 @pytest.fixture(autouse=True)
 def no_waiting_for_a_fetched_task_to_end(monkeypatch):
-    monkeypatch.setattr(fetching, "_DELAYS", ())
+    monkeypatch.setattr(fetching, "_DELAYS", (0,))
+
+
+def comparable(line):
+    """`verify` writes for a terminal, so it escapes control characters. The order of members is nobody's word."""
+    with suppress(ValueError):
+        line = json.dumps(json.loads(line), sort_keys=True, ensure_ascii=False)
+    return re.sub(r"\\+", "/", ascii(line))
 
 
 def summary(parts, main):
@@ -48,8 +55,7 @@ def summary(parts, main):
         ]
         found["left open"] = {note for each in parts for note in each["not_checked"] if not OWN_WORDS.search(note)}
         found["kind"] = main["kind"]
-    # `verify` writes for a terminal, so it escapes control characters.
-    return found | {name: main[name] and ascii(main[name]).replace("\\\\", "\\") for name in ("asked", "answer")}
+    return found | {name: main[name] and [*map(comparable, main[name].split("\n"))] for name in ("asked", "answer")}
 
 
 def agreed(files, tmp_path, documents=None, *flags, **options):
@@ -107,7 +113,7 @@ def test_on_a_released_bundle(tmp_path):
         [json.loads(held.read_text())],
     )
     assert agreed([bundle], tmp_path, documents)[0]["accepted"]
-    agreed([bundle], tmp_path, documents, "--checkpoint", held, checkpoints=options)
+    assert agreed([bundle], tmp_path, documents, "--checkpoint", held, checkpoints=options)[0]["accepted"]
 
 
 def test_a_file_vouches_for_its_keys_only_on_request_and_never_against_the_auditor(calls, tmp_path):
@@ -178,6 +184,12 @@ def test_a_polled_answer_is_held_to_the_message_whatever_tenant_that_names(calls
     params_of(file)["tenant"] = "acme"
     params_of(file)["message"]["parts"] = [{"text": "Pay 900"}]
     assert agreed([file], tmp_path, calls.documents)[0]["refusals"] == {"REQUEST_MISMATCH"}
+
+
+def test_a_later_turn_without_its_first_chunk_still_shows_all_that_was_signed(calls, tmp_path):
+    file = deepcopy(calls.files["0.3-jsonrpc-resumed-stream"])
+    assert "hel" in json.dumps(file["replies"][0]["events"].pop(0))
+    assert agreed([file], tmp_path, calls.documents)[0]["answer"] == [*map(comparable, ["Shall I pay?", "hello"])]
 
 
 def test_a_call_with_its_proofs_or_its_received_receipts(calls, tmp_path):

@@ -8,6 +8,7 @@ from support import DID, ROOT, serve
 from support.browser import chromium, new_page
 from support.command_line import run
 from support.did_host import did_host
+from support.saved_calls import ODD
 from support.verifiers import cases_in
 
 from a2a_receipts import Identity
@@ -258,3 +259,21 @@ async def test_no_fetch_is_offered_for_a_url_too_long_to_show(page):
     receipt["signature"]["kid"] = f"did:web:agent.example:{'a' * 2000}:hidden#key"
     await page.fill("#evidence", json.dumps(receipt))
     assert (await title(page), await page.locator("#report button").count()) == (UNKNOWN, 0)
+
+
+async def test_an_evidence_file_shows_its_text_only_once_it_is_accepted(calls, page):
+    await page.set_input_files("#evidence-file", calls.path("0.3-rest-revising-stream"))
+    assert (await title(page), await page.locator("#report pre").count()) == (UNKNOWN, 0)
+    await page.check("#believe")
+    assert await title(page) == ACCEPTED
+    shown = await page.locator("#report pre").all_inner_texts()
+    assert shown == ["Pay 100", "final\n" + ODD.replace("\u202e", r"\u202e")]
+    assert (await page.locator("img").count(), page.requests) == (0, [])
+
+    await page.fill("#documents", json.dumps(calls.documents))
+    await page.fill("#evidence", text := json.dumps(calls.files["1.0-rest-signed"] | {"timestamps": [{}]}))
+    assert await title(page) == ACCEPTED
+    assert "Not checked: the file's RFC 3161 timestamps" in await page.inner_text("#headline")
+    assert (await page.inner_text(".callers")).count(f"was signed by {calls.caller.did}") == 2
+    await page.fill("#evidence", text.replace("Pay 100", "Pay 900"))
+    assert (await title(page), "Pay 900" in await page.inner_text("#report")) == (REFUSED, False)

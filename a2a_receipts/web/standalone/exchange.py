@@ -71,6 +71,7 @@ class Exchange:
                 else self.whole(reply)
             ):
                 return accepted(found)
+            need(self.request.may_poll, "a poll at the request's url could be taken for two different calls")
             self.call = Call(self.call.dialect, self.view.task_id)
         raise Stop("NO_RECEIPT", "the file ends before the agent's answer")
 
@@ -150,9 +151,11 @@ class Exchange:
         # A task that this message began has no earlier artifacts. Fetching it would only paper over dropped events.
         if not view.is_whole and self.call.task_id:
             try:
-                view.complete(self.fetched_task(reply.fetched))
+                view.complete(task := self.fetched_task(reply.fetched))
             except Stop as stop:
                 return refuse(found, MISMATCH if stop.args[0] == "MALFORMED" else stop.args[0], stop.args[1])
+            if not view.closing:  # the answer is the whole task, or whoever drops a chunk would choose what is shown
+                self.events.append(task._replace(body=task.body | {"history": []}))
             found["not_checked"].append("that the stream left out no artifact, nor the start of one")
             found["not_checked"].append("the history in the file's fetched task")
         bind(found, view, self.trust, event.receipt_in(REPLY_SLOT), self.call.digest)

@@ -51,6 +51,7 @@ class Request(Call):
     address: str
     tenantless: str  # the address, were the prefix to name no tenant
     signature: Any
+    may_poll: bool = True
 
 
 def path_of(url: str) -> str:
@@ -105,7 +106,9 @@ def read_request(url: str, version: str, body: Object) -> Request:
         return request_of(route, body, may_block=not route.streams)
     need(not may_be_push(body), TWO_CALLS)
     streams, params = "stream" in str(method).lower(), member(exact_case(body), "params", dict)
-    return request_of(Route(str(rpc), streams or bool(route and route.streams)), params, may_block=not streams)
+    request = request_of(Route(str(rpc), streams or bool(route and route.streams)), params, may_block=not streams)
+    request.may_poll = route is None
+    return request
 
 
 def asks_to_wait(params: Object, dialect: str) -> bool:
