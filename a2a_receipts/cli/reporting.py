@@ -115,6 +115,7 @@ def _callers_part(report: Report) -> Iterator[str]:
         if verdict:
             dated = " No timestamp covers that." if verdict.as_of and not verdict.as_of.time else ""
             yield f"The {what} was signed by {printable(verdict.issuer or '')}.{dated}"
+            yield from (f"  {note}" for note in (verdict.as_of.notes if verdict.as_of else ()))
         else:
             yield f"Nothing shows who signed the {what}: {'; '.join(causes(verdict))}"
 

@@ -11,6 +11,7 @@ from ..base.encoding import printable, timestamp
 from ..base.errors import Unresolvable
 from ..format.receipt import Signed, check_integrity
 from ..format.results import Reason
+from ..verify.policy import CLOCK_SKEW_SECONDS
 from ..verify.verdict import AsOf, RefusalCode, Verdict
 from ..verify.verifier import Verifier
 from .file import Evidence
@@ -18,6 +19,10 @@ from .key_past import HOLDER, KeyPast, Past
 from .timestamps import Stamp, Timestamps
 
 _HOLDERS_KEYS = "whether the file's own DID documents are genuine, and whether the key has since been revoked"
+_LOG_ENDS = (
+    "The signer's log is the file's copy, and ends at {}. A later revocation would not show in it, "
+    "so check against today's log if you can."
+)
 _ANY_HOST = (
     "Anyone can put a host's name into a did:webvh, and this log was not fetched from that host. "
     "Name the whole DID that you mean with --trust-issuer."
@@ -48,10 +53,9 @@ class AsOfVerifier(Verifier):
         as_of = AsOf(stamp.time, stamp.authority, notes=(_existed(stamp),)) if stamp else AsOf()
         if did not in self._pasts:
             self._pasts[did] = KeyPast(did, self._today, self._documents[did], self._logs[did], believed=self._believed)
-        stamped = stamp and [each["document"] for each in stamp.keys if each["did"] == did]
         bare = replace(today, refusals=self.policy.refusals(receipt, signed), issuer=None, as_of=as_of)
         try:
-            past = await self._pasts[did].at(then, signed, today, stamped)
+            past = await self._pasts[did].at(then, signed, today, stamp.documents if stamp else None)
         except Unresolvable as error:
             return replace(bare, reason=Reason.DID_UNRESOLVABLE, detail=f"whose key this was is not known: {error}")
         return self._judged(bare, as_of, signed, past, then) if past else replace(today, as_of=as_of)
@@ -67,9 +71,11 @@ class AsOfVerifier(Verifier):
         if past.key is None:
             detail = f"by its own log, {did} did not have the key {printable(signed.kid)} {when}"
             return replace(bare, reason=Reason.KEY_NOT_IN_DID_DOCUMENT, detail=detail)
-        revoked_from = past.revoked_from if past.revoked_from != math.inf else None
-        notes = (*as_of.notes, *_said_of(past, then)) if as_of.time else ()
-        if math.isfinite(past.known_until) and not self._today.names_its_issuers:
+        revoked_from = past.revoked_from if past.revoked_from <= time.time() + CLOCK_SKEW_SECONDS else None
+        notes = (*as_of.notes, *_said_of(past, revoked_from)) if as_of.time else ()
+        if -math.inf < past.known_until <= then:
+            notes += (_LOG_ENDS.format(timestamp(past.known_until)),)
+        if math.isfinite(past.known_until) and did not in (self.policy.trusted_issuers or ()):
             notes += (_ANY_HOST,)
         verdict = replace(bare, reason=Reason.KEY_RESOLVED, detail=f"the key was live {when}", issuer=did)
         verdict.as_of = as_of._replace(key_word=past.word, revoked_from=revoked_from, notes=notes)
@@ -84,17 +90,12 @@ def _existed(stamp: Stamp) -> str:
     return f"It existed by {by}, on the word of the timestamp authority {printable(stamp.authority)}."
 
 
-def _said_of(past: Past, then: float) -> Iterator[str]:
+def _said_of(past: Past, revoked_from: float | None) -> Iterator[str]:
     yield f"The key was the issuer's and live then, on the word of {past.word}."
-    if past.revoked_from != math.inf:
-        yield f"The key has since been revoked: from {timestamp(past.revoked_from)}, the issuer says."
+    if revoked_from:
+        yield f"The key has since been revoked: from {timestamp(revoked_from)}, the issuer says."
     elif past.gone:
         yield f"The issuer has since {past.gone}."
-    if -math.inf < past.known_until <= then:
-        yield (
-            f"That log is the file's copy, and ends at {timestamp(past.known_until)}. A later revocation would not "
-            "show in it, so check against today's log if you can."
-        )
 
 
 def _left_open(past: Past, then: float) -> Iterator[str]:

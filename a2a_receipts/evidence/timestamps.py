@@ -1,6 +1,7 @@
 """An evidence file's `timestamps`: adding one, and reading what they prove."""
 
 import base64
+import json
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -45,7 +46,7 @@ def _saved_keys(evidence: Evidence) -> Iterator[Keys]:
 class Stamp(NamedTuple):
     time: float
     authority: str
-    keys: list[Keys]
+    documents: set[str]  # the DID documents that it covers, as JSON
 
 
 class Timestamps:
@@ -62,7 +63,7 @@ class Timestamps:
             token, root, keys = _read(entry)
             self.keys += keys
             try:
-                stamp = Stamp(*check_token(token, root, roots), keys)
+                stamp = Stamp(*check_token(token, root, roots), {json.dumps(each["document"]) for each in keys})
             except Untrusted as error:
                 self.why_not = str(error)
                 continue

@@ -62,6 +62,7 @@ class Verifier:
         self.limits = limits or Limits()
         self.profiles = load_profiles(profiles)
         self._trusted_keys = None if trusted_keys is None else self._read_trusted_keys(trusted_keys)
+        self._is_pinned = did_documents is not None or trusted_keys is not None
         if did_documents is not None:
             resolvers = [plugins.load("resolvers", "map")(did_documents)]
         elif resolvers is None:
