@@ -42,8 +42,15 @@ class AsOfVerifier(Verifier):
             self._documents[keys["did"]].append(keys["document"])
             self._logs[keys["did"]] += [keys] if "log" in keys else []
         self.times: list[float | None] = []  # of each receipt that was judged
+        self.latest = AsOf()  # of the accepted receipts so far, that of the one which was stamped last
 
     async def verify_value(self, receipt: Any, size: int = 0) -> Verdict:
+        verdict = await self._verify_as_of(receipt, size)
+        if verdict and verdict.as_of and (verdict.as_of.time or 0) >= (self.latest.time or 0):
+            self.latest = verdict.as_of
+        return verdict
+
+    async def _verify_as_of(self, receipt: Any, size: int) -> Verdict:
         today = await self._today.verify_value(receipt, size)
         if today.receipt is None:
             return today

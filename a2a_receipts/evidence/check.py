@@ -117,7 +117,9 @@ async def _parts(
 
     if "request" in evidence:  # Step 2
         verdict, answered = await replay(evidence, verifier, rules.dialect)
-        parts.append(Part(None, dated(verdict, verifier.times if isinstance(verifier, AsOfVerifier) else ())))
+        if isinstance(verifier, AsOfVerifier) and (verdict := dated(verdict, verifier.times)):
+            verdict.as_of = verifier.latest  # an answer is only as old as the youngest receipt that it rests on
+        parts.append(Part(None, verdict))
     listed: dict[str, list[Any]] = {
         "checkpoint": [evidence["checkpoint"]] if "checkpoint" in evidence else [],
         "entry": [each["receipt"] for each in evidence.get("entries", ())],
