@@ -21,7 +21,8 @@ from ..format.did_syntax import DID, KID, require_did
 from ..format.profile import BUILT_IN, Profile, load_profiles
 from ..format.receipt import CARD_PATH, Receipt, Signed, draft, signature_member
 from ..format.results import Reason
-from .keystore import KeyStore, key_name, key_number, multikey, new_document, publish
+from .keystore import KeyStore, key_name, key_number, multikey
+from .own_document import new_document, publish
 from .signer import PASSPHRASE_VARIABLE, LocalSigner, Signer, from_pem
 
 

@@ -26,12 +26,12 @@ from ..base.limits import Limits
 from ..did.document import Key, KeySet, read_keys
 from ..did.history import History
 from ..did.log_text import LOG_NAME, own_history, require_library
-from ..did.material import public_jwk
 from ..did.web import SCID, WebDid
 from ..format import jsontext
 from ..format.did_syntax import require_did
 from ..format.profile import BUILT_IN, Profile, load_profiles
 from .document_size import document_text, has_room_to_spare, shrink_to_fit
+from .own_document import new_document, publish
 from .signer import PASSPHRASE_VARIABLE, LocalSigner, from_pem, is_encrypted, to_pem
 
 if TYPE_CHECKING:
@@ -67,19 +67,6 @@ def multikey(profile: Profile, public_key: bytes) -> str:
     from multiformats import multibase  # slow to import
 
     return multibase.encode(profile.multicodec + public_key, "base58btc")
-
-
-def new_document(did: str) -> dict[str, Any]:
-    contexts = ["https://www.w3.org/ns/did/v1", "https://w3id.org/security/suites/jws-2020/v1"]
-    return {"@context": contexts, "id": did, "verificationMethod": [], "assertionMethod": []}
-
-
-def publish(document: dict[str, Any], name: str, profile: Profile, public_key: bytes) -> None:
-    """Adds a key as a JWK, the one encoding that both the reference verifier and DID libraries read."""
-    did, jwk = document["id"], public_jwk(profile, public_key)
-    method = {"id": f"{did}#{name}", "type": "JsonWebKey2020", "controller": did, "publicKeyJwk": jwk}
-    document["verificationMethod"].append(method)
-    document["assertionMethod"].append(method["id"])
 
 
 class KeyStore:
