@@ -24,7 +24,7 @@ from ..verify.verdict import RefusalCode, Verdict
 from ..verify.verifier import Verifier
 from . import answer
 from .as_of import AsOfVerifier
-from .callers import check_acknowledgements, check_signature
+from .callers import check_acknowledgements, check_signature, for_callers
 from .exchange import Answered
 from .file import Evidence, upgraded
 from .replay import replay
@@ -82,8 +82,11 @@ async def check_file(given: Evidence, verifier: Verifier, rules: Rules) -> Repor
         stamps = Timestamps(evidence, rules.tsa_roots) if rules.tsa_roots else None
     except Malformed as error:
         return Report([Part(None if "request" in given else "bundle", Verdict(Reason.MALFORMED, str(error)))])
-    if stamps:
-        verifier = AsOfVerifier(verifier, evidence, stamps, believed=rules.believed)
+
+    def judging(today: Verifier) -> Verifier:
+        return AsOfVerifier(today, evidence, stamps, believed=rules.believed) if stamps else today
+
+    today, verifier = verifier, judging(verifier)
     parts, answered = await _parts(evidence, verifier, rules, stamps)
     notes = [_TIMESTAMPS] if evidence.get("timestamps") and not stamps else []
     if all(part.verdict.receipt for part in parts):  # otherwise not even a signature holds, so nothing can be read
@@ -96,6 +99,7 @@ async def check_file(given: Evidence, verifier: Verifier, rules: Rules) -> Repor
     report = Report(_all_or_nothing(parts, notes))
     if report:
         receipts = [part.verdict.receipt for part in parts if part.role in _OF_THE_TASK and part.verdict.receipt]
+        verifier = judging(for_callers(today, receipts))
         report.acknowledgements = await check_acknowledgements(evidence, receipts, verifier)
     if report and answered:
         report.caller = await check_signature(answered, verifier)

@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 from support import ROOT, cli, doc_example, program
 from support.command_line import run
+from support.did_host import did_host
 
 from a2a_receipts import Identity, Verifier
 from a2a_receipts.base.encoding import timestamp
@@ -148,6 +149,14 @@ async def test_the_file_shows_who_asked_and_who_acknowledged(story, tmp_path):
     code, verdict = await story.verdict()
     assert (code, verdict["caller"]["accepted"], verdict["acknowledgements"][0]["accepted"]) == (0, False, False)
     assert other.did not in (await story.as_of()).out
+
+
+async def test_a_caller_whom_the_trusted_issuer_names_is_fetched(story, tmp_path, tls):
+    async with did_host(tmp_path / "caller", tls) as caller:
+        await story.begin("key", verifier=caller.verifier())
+        await story.call("--identity", caller.folder)
+        code, verdict = await story.verdict("--trust-issuer", story.identity.did)
+    assert (code, verdict["caller"]["accepted"], verdict["caller"]["issuer"]) == (0, True, caller.did)
 
 
 async def test_a_believed_document_must_be_the_stamped_one(story, tmp_path):
