@@ -30,7 +30,7 @@ async def stamp_evidence(file: File, tsa: str, verifier: Verifier | None = None)
         for receipt in receipts_in(evidence):
             if str(receipt.get("issuer")) not in evidence.get("did_documents", {}):
                 evidence = with_keys(evidence, [await verifier.verify_value(receipt)])
-        (evidence,) = await stamped([evidence], authority)
+        evidence = await stamped(evidence, authority)
     except Malformed as error:
         raise ConfigError(f"{file}: {error}") from None
     replace_file(Path(file), to_bytes(evidence))

@@ -20,8 +20,10 @@ from .ledger.protocol import Ledger, TaskKey
 from .ledger.sql import SqlLedger
 from .runtime.archiving import Archiver
 from .runtime.asking_again import FollowHeaders
+from .runtime.authority import Authority
 from .runtime.context import TaskContext
 from .runtime.server import GetTask, Server
+from .runtime.stamping import LedgerStamps, Schedule
 from .signing.identity import Identity
 from .verify.compat import issue_receipt, verify_receipt, verify_receipt_result
 from .verify.policy import Policy
@@ -61,6 +63,7 @@ class Interceptor:
         follow_headers: FollowHeaders | None = None,
         withhold_unsigned: bool = False,
         archive_days: float | None = None,
+        tsa: str | None = None,
         limits: Limits | None = None,
     ) -> None:
         if not (identity is None or isinstance(identity, Identity)):
@@ -84,6 +87,7 @@ class Interceptor:
             mode, self.limits, single_use=single_use, names_issuers=named, withholds=withhold_unsigned, callers=callers
         )
         archive_seconds = None if archive_days is None else retention_seconds(archive_days)
+        authority = None if tsa is None else Authority(tsa)
         if isinstance(ledger, str | os.PathLike):
             ledger = SqlLedger(ledger, self.limits)
         if single_use and not (ledger and ledger.durable):
@@ -109,6 +113,10 @@ class Interceptor:
         )
         if self._archiver:
             self.server.archive_with(self._archiver)
+        if authority:
+            if not isinstance(ledger, SqlLedger):
+                raise ConfigError('timestamps are kept in a durable ledger, such as ledger="receipts.db"')
+            self.server.stamping = Schedule(LedgerStamps(ledger, identity, subject_card), authority, self.limits)
 
     def close(self) -> None:
         """Stores what is still queued and closes the ledger's connection. It blocks; later use opens it again."""

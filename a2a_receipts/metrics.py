@@ -33,6 +33,8 @@ COUNTERS: dict[str, list[dict[str, str]]] = {
     "did_cache": _each("outcome", "hit miss refetch refetch_limited remembered_failure stale"),
     "did_fetches": _each("outcome", "fetched failed busy"),
     "ledger_failures": _each("operation", "commit note receive drop archive"),
+    "exchanges": _each("outcome", "kept not_kept"),
+    "stamp_rounds": _each("outcome", "stamped failed"),
     "upstream_failures": _each("cause", "connection timeout unreadable"),
     "workers_ended": [{}],
     "gate_decisions": _each(

@@ -2,12 +2,13 @@
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from functools import partial
+from os import PathLike
 
 import httpx
 from multidict import CIMultiDict
 from yarl import URL
 
-from ..runtime.client import Client
+from ..evidence.recording import KeepingClient
 from ..runtime.fetching import asking_headers
 from ..signing.identity import Identity
 from ..verify.expectations import Expectations
@@ -38,10 +39,12 @@ class ReceiptsTransport(httpx.AsyncBaseTransport):
         hold_stream: bool = False,
         identity: Identity | None = None,
         acknowledge: bool = False,
+        keep: str | PathLike[str] | None = None,
+        tsa: str | None = None,
         transport: httpx.AsyncBaseTransport | None = None,
     ) -> None:
         expected = Expectations(issuer, allow_messages=allow_messages, strict=strict, hold_stream=hold_stream)
-        self._client = Client(
+        self._client = KeepingClient(
             verifier,
             expected,
             enforce=enforce,
@@ -49,6 +52,8 @@ class ReceiptsTransport(httpx.AsyncBaseTransport):
             verify_cards=verify_cards,
             identity=identity,
             acknowledge=acknowledge,
+            keep=keep,
+            tsa=tsa,
         )
         self._transport = transport or httpx.AsyncHTTPTransport()
 

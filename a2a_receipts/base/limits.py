@@ -59,6 +59,10 @@ class Limits:
     stranger_bytes_per_day: int = 32 * MIB  # for large receipts from issuers that the operator has not named
     archived_bytes: int = 16 * MIB  # of one request with its reply
 
+    # Evidence
+    kept_bytes: int = 256 * MIB  # of the exchanges that a keeping client records, and that wait to be stored
+    stamp_seconds: float = 60.0  # between two rounds of stamping
+
     # DID documents
     document_bytes: int = 256 * KIB
     did_log_bytes: int = 3 * MIB  # parsed, such a log just fits its half of the cache

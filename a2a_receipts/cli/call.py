@@ -17,6 +17,7 @@ from ..base.atomic import create_file, replace_file
 from ..base.errors import ConfigError, Malformed
 from ..evidence.exchange import AgentError, Answered, Request, follow
 from ..evidence.file import new_evidence, to_bytes
+from ..evidence.kept import without_secrets
 from ..format import jsontext
 from ..format.results import Reason
 from ..runtime.authority import Authority
@@ -33,7 +34,6 @@ from .stamp import stamp
 from .trust_options import add_policy_options, add_resolver_options, trust_from
 
 _HEADER = re.compile(r"([\w!#$%&'*+.^`|~-]+):[ \t]*([\t -~]*)", re.ASCII)
-_SHORTEST_SECRET = 6  # hiding every shorter word would garble an error
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -155,26 +155,18 @@ class _Call:
     def _failed(self, error: Exception) -> int:
         if isinstance(error, AgentError):
             problem, reply = error_in_words(error.reply), self.line.replies[-1]
-            body = self._without_secrets(reply.body.decode("latin-1")).encode("latin-1")
-            self.line.replies[-1] = reply._replace(body=body)
+            self.line.replies[-1] = reply._replace(body=without_secrets(reply.body, self._headers.values()))
         elif isinstance(error, TimeoutError):
             problem = f"no answer within {self._args.timeout:g} seconds; a task may still be running. See --timeout"
         elif isinstance(error, CallFailed | Malformed):
             problem = str(error)
         else:
             problem = f"the connection to the agent failed: {getattr(error, 'message', None) or error}"
-        problem = self._without_secrets(problem)
+        problem = without_secrets(problem.encode(errors="backslashreplace"), self._headers.values()).decode()
         complain(problem)
         if self._args.json:
             print(json.dumps({"accepted": False, "error": problem}))
         return FAILED
-
-    def _without_secrets(self, text: str) -> str:
-        """An agent's error may quote the credential that it refuses."""
-        for value in self._headers.values():
-            for secret in (value, value.rpartition(" ")[2]):
-                text = text.replace(secret, "***") if len(secret) >= _SHORTEST_SECRET else text
-        return text
 
 
 def _header(text: str) -> tuple[str, str]:

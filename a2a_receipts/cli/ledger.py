@@ -57,6 +57,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
     bundle.add_argument("name", metavar="ID", help=_NAME)
     _add_signer(bundle)
     _add_earlier(bundle)
+    bundle.add_argument("--no-content", action="store_true", help="leave out the archived request and replies")
+
+    stamp = action("stamp", ledger_evidence.stamp, "get one timestamp for all the receipts that have none", lines)
+    stamp.add_argument("--tsa", required=True, metavar="URL", help="an RFC 3161 timestamp authority")
+    _add_signer(stamp)
 
     audit = action("audit", ledger_audit.audit, "check every entry of the log", lines)
     add = audit.add_argument

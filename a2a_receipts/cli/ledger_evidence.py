@@ -1,21 +1,26 @@
-"""ledger checkpoint, prove, bundle and copy."""
+"""ledger checkpoint, prove, bundle, stamp and copy."""
 
 import argparse
 import asyncio
 import json
+from contextlib import closing
+from functools import partial
 
 from ..base.encoding import printable
 from ..base.errors import ConfigError, LedgerUnavailable
 from ..base.limits import Limits
-from ..ledger.bundle import make_bundle
+from ..evidence.from_ledger import evidence_for
 from ..ledger.checkpoint import sign_checkpoint
 from ..ledger.copy import copy_ledger
 from ..ledger.held import load_held
 from ..ledger.lineage import find_issued, not_found
 from ..ledger.proofs import consistency_proof, head_of, inclusion_proof
 from ..ledger.reader import Filter, LedgerReader, stored_receipt
+from ..ledger.sql import SqlLedger
+from ..runtime.authority import Authority, NotStamped
+from ..runtime.stamping import LedgerStamps
 from ..signing.identity import Identity
-from . import ACCEPTED
+from . import ACCEPTED, FAILED, complain
 from .passphrase import needed_passphrase
 from .progress import print_lines
 
@@ -41,10 +46,27 @@ def prove(reader: LedgerReader, args: argparse.Namespace) -> int:
 
 def bundle(reader: LedgerReader, args: argparse.Namespace) -> int:
     held = [load_held(path) for path in args.held]
-    text = json.dumps(asyncio.run(make_bundle(reader, args.name, *_signer(reader, args), held)))
+    signer = partial(_signer, reader, args)
+    text = json.dumps(asyncio.run(evidence_for(reader, args.name, signer, held, content=not args.no_content)))
     if len(text) >= Limits.body_bytes:
         raise ConfigError(f"the bundle would be larger than {Limits.body_bytes} bytes, which verify does not read")
     print(text)
+    return ACCEPTED
+
+
+def stamp(reader: LedgerReader, args: argparse.Namespace) -> int:
+    authority, has_log = Authority(args.tsa), reader.size() > 0
+    signer = _signer(reader, args) if has_log and args.identity.exists() else ()
+    with closing(SqlLedger(args.ledger)) as ledger:
+        try:
+            count = asyncio.run(LedgerStamps(ledger, *signer).stamp(authority))
+        except NotStamped as error:
+            complain(f"{error}. Nothing is lost; run this again later")
+            return FAILED
+    if count and has_log and not signer:
+        complain(f"there is no identity at {args.identity}, so the timestamp covers no signed checkpoint")
+    words = f"Stamped {count} receipt{'' if count == 1 else 's'}." if count else "No receipt needs a timestamp."
+    print(json.dumps({"stamped": count}) if args.json else words)
     return ACCEPTED
 
 

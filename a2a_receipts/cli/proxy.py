@@ -34,6 +34,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--single-use", action="store_true", default=None, help="let each receipt or signature pass only once")
     add("--follow-headers", type=Path, metavar="FILE", help="your own credential for fetching tasks, as header lines")
     add("--withhold-unsigned", action="store_true", default=None, help="answer with an error if signing fails")
+    add("--tsa", metavar="URL", help="have this RFC 3161 authority stamp the ledger's new receipts each minute")
     add("--archive-days", type=float, metavar="N", help="keep requests and answers in the ledger for this long")
     add("--gate", type=Path, metavar="TOML", help="let through only actions that a person has approved with a Seal")
     add("--metrics-listen", metavar="HOST:PORT", help="serve Prometheus metrics here")

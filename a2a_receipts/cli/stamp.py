@@ -6,19 +6,23 @@ from pathlib import Path
 
 from ..base.encoding import printable
 from ..dispute import stamp_evidence
-from ..runtime.authority import NotStamped
+from ..evidence.folder import Folder
+from ..runtime.authority import Authority, NotStamped
 from ..verify.verifier import Verifier
 from . import ACCEPTED, FAILED, complain
 from .trust_options import add_resolver_options, trust_from
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("file", type=Path, metavar="FILE", help="an evidence file or a bundle; it is changed in place")
+    what = "an evidence file, which is changed in place; or a folder, for all in it that have no timestamp"
+    parser.add_argument("file", type=Path, metavar="FILE", help=what)
     parser.add_argument("--tsa", required=True, metavar="URL", help="an RFC 3161 timestamp authority")
     add_resolver_options(parser)
 
 
 def run(args: argparse.Namespace) -> int:
+    if args.file.is_dir():
+        return _stamp_folder(Folder(args.file), Authority(args.tsa))
     if not stamp(args.file, args.tsa, trust_from(args).verifier()):
         return FAILED
     print(f"Stamped {printable(str(args.file), 1000)}. To check it: verify FILE --as-of-timestamp --tsa-root PEM")
@@ -32,3 +36,20 @@ def stamp(file: Path, tsa: str, verifier: Verifier) -> bool:
         complain(f"{error}. {file} is saved without one; add it later with `a2a-receipts stamp`")
         return False
     return True
+
+
+def _stamp_folder(folder: Folder, authority: Authority) -> int:
+    failed = []
+
+    def report(file: Path, error: Exception) -> None:
+        failed.append(file)
+        cause = getattr(error, "strerror", None) or str(error).removeprefix(f"{file}: ")
+        complain(f"{file} was not stamped: {cause}")
+
+    try:
+        count = asyncio.run(folder.stamp_files(folder.every_file(), authority, report))
+    except NotStamped as error:
+        complain(f"{error}. Nothing is lost; run this again later")
+        return FAILED
+    print(f"Stamped {count} file{'' if count == 1 else 's'}." if count or failed else "No file needs a timestamp.")
+    return FAILED if failed else ACCEPTED

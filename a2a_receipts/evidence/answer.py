@@ -47,8 +47,8 @@ def _spoken(answered: Answered) -> Passage:
     A receipt binds their order, but not where the user's messages stand among them. So nothing is chosen by that, or
     whoever could change it could hide a word.
     """
-    sent = json.loads(answered.message.body)
-    ours = sent.get("params", sent)["message"]["messageId"]
+    message = answered.message
+    ours = member(message.read_whole().message, "messageId", str) if message.read().sends else object()
     found: list[tuple[Any, Passage]] = []
     for event in answered.events:
         user = event.dialect.user_role

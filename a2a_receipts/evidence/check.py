@@ -102,9 +102,10 @@ async def check_file(given: Evidence, verifier: Verifier, rules: Rules) -> Repor
         verifier = judging(for_callers(today, receipts))
         report.acknowledgements = await check_acknowledgements(evidence, receipts, verifier)
     if report and answered:
-        report.caller = await check_signature(answered, verifier)
+        if answered.message.read().sends:
+            report.caller = await check_signature(answered, verifier)
+            report.asked = answer.as_text([answer.asked(answered)])
         said = answer.passages(answered)
-        report.asked = answer.as_text([answer.asked(answered)])
         report.answer = answer.as_text(said) if said else None
     return report
 

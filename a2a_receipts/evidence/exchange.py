@@ -40,7 +40,7 @@ class Request(NamedTuple):
     def read_whole(self) -> Call:
         """As an agent reads it, with its message."""
         route = read_route(self.method, self.url.path, self.url.raw_query_string, self.version)
-        if not (call := read_call(route, self.url.path, jsontext.loads(self.body))):
+        if not (call := read_call(route, self.url.path, jsontext.loads_traffic(self.body)[0])):
             raise Malformed("the request is not an A2A call")
         return call
 

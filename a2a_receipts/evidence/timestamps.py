@@ -13,22 +13,34 @@ from ..runtime.authority import Authority
 from ..verify.tokens import Untrusted, check_token
 from .file import Evidence, receipts_in
 
-_MOST_TIMESTAMPS = 1000
+MOST_TIMESTAMPS = 1000
 _KEYS_MEMBERS = {"did": str, "document": dict, "log": str, "witness": str, "path": list}
 
 
-async def stamped(files: Sequence[Evidence], authority: Authority) -> list[Evidence]:
-    """One token covers the receipts and key material of them all. Raises NotStamped."""
-    covered = [(list(_receipt_leaves(each)), list(_saved_keys(each))) for each in files]
-    if not all(receipts for receipts, _ in covered):
+async def stamped(evidence: Evidence, authority: Authority) -> Evidence:
+    """Raises NotStamped."""
+    if not any(_receipt_leaves(evidence)):
         raise Malformed("the file holds no receipt, so there is nothing to stamp")
-    tree = Tree([leaf for receipts, keys in covered for leaf in (*receipts, *map(keys_leaf, keys))])
-    token, done = await authority.stamp(tree.root), []
-    for evidence, (receipts, keys) in zip(files, covered, strict=True):
-        paths = {leaf: tree.path(leaf) for leaf in receipts}
-        entry = timestamp_entry(token, paths, [(each, tree.path(keys_leaf(each))) for each in keys])
-        done.append(evidence | {"timestamps": [*evidence.get("timestamps", ()), entry]})
-    return done
+    tree = Tree(leaves_of(evidence))
+    return with_timestamp(evidence, tree, await authority.stamp(tree.root))
+
+
+def leaves_of(evidence: Evidence) -> list[bytes]:
+    return [*_receipt_leaves(evidence), *map(keys_leaf, _saved_keys(evidence))]
+
+
+def with_timestamp(evidence: Evidence, tree: Tree, token: bytes) -> Evidence:
+    """The tree has all of the file's leaves, and perhaps those of other files."""
+    paths = {leaf: tree.path(leaf) for leaf in _receipt_leaves(evidence)}
+    entry = timestamp_entry(token, paths, [(each, tree.path(keys_leaf(each))) for each in _saved_keys(evidence)])
+    return evidence | {"timestamps": [*evidence.get("timestamps", ()), entry]}
+
+
+def needs_timestamp(evidence: Evidence) -> bool:
+    """Whether it holds a receipt that no timestamp names. No token is checked."""
+    named = (each.get("receipts") for each in evidence.get("timestamps", ()) if type(each) is dict)
+    covered = {leaf for each in named if type(each) is dict for leaf in each}
+    return any(leaf.hex() not in covered for leaf in _receipt_leaves(evidence))
 
 
 def _receipt_leaves(evidence: Evidence) -> Iterator[bytes]:
@@ -54,8 +66,8 @@ class Timestamps:
 
     def __init__(self, evidence: Evidence, roots: Sequence[bytes]) -> None:
         entries = evidence.get("timestamps", ())
-        if len(entries) > _MOST_TIMESTAMPS:
-            raise Malformed(f"the file holds more than {_MOST_TIMESTAMPS} timestamps")
+        if len(entries) > MOST_TIMESTAMPS:
+            raise Malformed(f"the file holds more than {MOST_TIMESTAMPS} timestamps")
         self.keys: list[Keys] = []  # trusted or not
         self.why_not = "no timestamp in the file covers it" if entries else "the file holds no timestamp"
         self._earliest: dict[str, Stamp] = {}

@@ -1,5 +1,6 @@
 """An evidence file's `request` and `replies`, to and from the bytes of a call."""
 
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
@@ -9,10 +10,12 @@ from yarl import URL
 from ..base.errors import Malformed
 from ..format import jsontext
 from ..wire import media
+from ..wire.calls import CANCEL, GET, SUBSCRIBE
 from ..wire.dialects import Dialect
 from ..wire.replies import read_frame
 from .exchange import Reply, Request, written
 
+_POSTED = re.compile(":(?:send|stream|cancel)/?$", re.IGNORECASE)
 _CONTENTS = {"body": object, "events": list, "text": str}
 
 
@@ -20,7 +23,7 @@ def write_transcript(request: Request, replies: Sequence[Reply]) -> dict[str, An
     url = str(request.url.with_user(None).with_query(None))  # either may hold a credential
     dialect = request.read().dialect
     return {
-        "request": {"url": url, "a2a_version": request.version, "body": jsontext.loads(request.body)},
+        "request": {"url": url, "a2a_version": request.version, "body": jsontext.loads(request.body.strip() or b"{}")},
         "replies": [_saved(reply, dialect) for reply in replies],
     }
 
@@ -33,9 +36,10 @@ def read_transcript(evidence: dict[str, Any]) -> tuple[Request, list[Reply]]:
         url.origin()
     except ValueError:
         raise Malformed("the request's url is not a URL") from None
-    message = Request("POST", url, request["a2a_version"], written(request["body"]))
-    if not message.read().sends:
-        raise Malformed("the request sends no message")
+    body = written(request["body"]) if request["body"] else b""
+    message = Request("POST" if body or _POSTED.search(url.path) else "GET", url, request["a2a_version"], body)
+    if not ((call := message.read()).sends or (call.operation in (GET, CANCEL, SUBSCRIBE) and call.task_id)):
+        raise Malformed("the request neither sends a message nor reads a task")
     return message, [_reply(each) for each in evidence["replies"]]
 
 

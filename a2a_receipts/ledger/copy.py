@@ -10,7 +10,7 @@ from .schema import TABLES, VERSION, open_database
 
 _META = "a2a_meta"
 _PAGE = 200
-_PAGES = {"a2a_archive": 4}  # its rows can be large
+_PAGES = dict.fromkeys(("a2a_archive", "a2a_stamps", "a2a_keys"), 4)  # their rows can be large
 
 
 def copy_ledger(source: Database, to: Location) -> dict[str, int]:

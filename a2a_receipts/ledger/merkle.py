@@ -106,6 +106,11 @@ def prove_inclusion(index: int, size: int, read: ReadNodes) -> list[bytes]:
     return _hashes(_inclusion_spans(index, size), read)
 
 
+def stand_left(index: int, size: int) -> list[bool]:
+    """For each hash of an inclusion proof, whether it is the left one of its pair."""
+    return [start < index for start, _ in _inclusion_spans(index, size)]
+
+
 def check_inclusion(leaf: bytes, index: int, size: int, root: bytes, proof: Sequence[bytes]) -> bool:
     if not 0 <= index < size or not _fits(proof, len(spans := _inclusion_spans(index, size))):
         return False

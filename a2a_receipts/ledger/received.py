@@ -5,6 +5,8 @@ cited by one of our own tasks. The other rows are small, and only the most recen
 stranger's row that is larger than an ordinary one must fit in the day's quota.
 """
 
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from hashlib import sha256
 from typing import Any, NamedTuple
 
@@ -13,10 +15,12 @@ from ..base.limits import KIB, Limits
 from ..format.canonical import canonical
 from ..verify.verdict import Verdict
 from ..verify.verifier import ANYONE
+from . import keys
 from .database import Database
 from .protocol import Receive
 from .quota import Quota
 from .schema import hashed
+from .stamps import keys_of
 
 _SIGNATURE_MEMBERS = ("alg", "kid", "signer_public_key", "sig")
 _DROPPED = "dropped/1", "received"
@@ -62,6 +66,13 @@ def store_received(database: Database, shown: list[Receive], now: int, limits: L
             row = _verdict_only(row, verdict, "too large to keep")
         arrivals.append(_Arrival(verdict, row, from_stranger=not row.pinned))
     _store(database, arrivals, now, limits)
+    _store_logs(database, (each.verdict for each in arrivals if each.row.pinned), now, limits, trusted=True)
+
+
+def keep_received(database: Database, verdicts: Sequence[Verdict], now: int, limits: Limits) -> None:
+    """For a client that was told to keep all that its own calls brought, refused or not."""
+    _store(database, [_Arrival(each, _row(each, pinned=True), from_stranger=False) for each in verdicts], now, limits)
+    _store_logs(database, verdicts, now, limits, trusted=True)
 
 
 def pin_cited(database: Database, cited: dict[tuple[str, str], Verdict | None], now: int, limits: Limits) -> None:
@@ -78,6 +89,23 @@ def pin_cited(database: Database, cited: dict[tuple[str, str], Verdict | None], 
         database.where_in("UPDATE a2a_received SET pinned = 1 WHERE pinned = 0 AND number IN", found)
     if missing := [_cited(verdict, limits) for name, verdict in cited.items() if verdict and name not in best]:
         _store(database, missing, now, limits)
+    _store_logs(database, filter(None, cited.values()), now, limits, trusted=False)
+
+
+def _store_logs(database: Database, verdicts: Iterable[Verdict], now: int, limits: Limits, *, trusted: bool) -> None:
+    """Each DID log once for each of its documents. A stranger's must fit in the day's quota."""
+    histories = {(log.did, log.versions[-1].id): (log, each) for each in verdicts if (log := each.did_history)}
+    for history, verdict in histories.values():
+        if (document := _document(verdict)) is None or keys.has_log(database, history.did, document):
+            continue
+        if not trusted and ANYONE in verdict.not_checked:
+            quota = Quota(database, now, limits.stranger_bytes_per_day)
+            fits = quota.take(len(document) + sum(map(len, history.published().values())), cited=True)
+            quota.save()
+            if not fits:
+                continue
+        with suppress(Malformed):
+            keys.store_keys(database, keys_of(history.did, verdict.did_document, history.published()))
 
 
 def _cited(verdict: Verdict, limits: Limits) -> _Arrival:

@@ -39,6 +39,11 @@ _ADDED_TABLES = {
     "a2a_archive": """number {key}, name BLOB NOT NULL UNIQUE, stored_at BIGINT NOT NULL, expires_at BIGINT NOT NULL,
         issuer TEXT NOT NULL, task BLOB NOT NULL, scope BLOB NOT NULL, context BLOB, content_id BLOB,
         dialect TEXT NOT NULL, request_bytes BIGINT NOT NULL, content BLOB NOT NULL""",
+    "a2a_stamps": """number {key}, stored_at BIGINT NOT NULL, log_size BIGINT NOT NULL, received_from BIGINT NOT NULL,
+        token BLOB NOT NULL, checkpoint BLOB, hashes BLOB NOT NULL""",
+    "a2a_stamped": "number {key}, stamp BIGINT NOT NULL",
+    "a2a_keys": """leaf BLOB PRIMARY KEY, did TEXT NOT NULL, document BLOB NOT NULL, has_log INTEGER NOT NULL,
+        stored_at BIGINT NOT NULL, body BLOB NOT NULL""",
 }
 TABLES = _FIRST_TABLES | _ADDED_TABLES
 _INDEXES = (
@@ -53,6 +58,8 @@ _INDEXES = (
     "INDEX a2a_archive_context ON a2a_archive (context)",
     "INDEX a2a_archive_content ON a2a_archive (content_id)",
     "INDEX a2a_archive_expiry ON a2a_archive (expires_at)",
+    "INDEX a2a_stamps_size ON a2a_stamps (log_size)",
+    "INDEX a2a_keys_did ON a2a_keys (did)",
 )
 
 

@@ -32,7 +32,7 @@ class SqlLedger:
         self._location = resolve_location(location)
         database, self.log_id = open_database(self._location, create=True)
         database.close()
-        self._writer = Writer(self._reconnect, limits or Limits())
+        self._writer = Writer(self.connect, limits or Limits())
         self._backlog = Backlog(self._writer.submit, limits or Limits())
 
     async def note(self, task: TaskKey, claims: list[Claim], begun: Begun | None = None) -> None:
@@ -100,7 +100,8 @@ class SqlLedger:
         if notes and self._writer.failing:
             telemetry.event(logging.ERROR, "claims_dropped", tasks=len(notes))
 
-    def _reconnect(self) -> Database:
+    def connect(self) -> Database:
+        """A connection of one's own. It blocks."""
         database, log_id = open_database(self._location, migrate=True)  # it may be an older backup
         if log_id != self.log_id:
             database.close()

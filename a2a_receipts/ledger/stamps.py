@@ -12,7 +12,7 @@ from typing import Any
 from ..base.errors import Malformed
 from ..format.canonical import canonical
 from ..format.receipt import Receipt
-from .merkle import leaf_hash, parent
+from .merkle import leaf_hash, parent, stand_left
 
 Path = list[str]
 Keys = dict[str, Any]  # a DID with its document, and its log if it has one
@@ -39,20 +39,33 @@ class Tree:
     """Over hashes, at least one: leaves, or the roots of other trees."""
 
     def __init__(self, hashes: Sequence[bytes]) -> None:
-        self._levels = [level := list(dict.fromkeys(hashes))]
+        self.hashes = level = list(dict.fromkeys(hashes))
+        self._levels = [level]
         self._places = {each: place for place, each in enumerate(level)}
         while len(level) > 1:
             level = [*map(parent, level[::2], level[1::2]), *level[len(level) // 2 * 2 :]]
             self._levels.append(level)
         self.root = level[0]
 
+    def __contains__(self, start: object) -> bool:
+        return start in self._places
+
     def path(self, start: bytes) -> Path:
         place, path = self._places[start], []
         for level in self._levels:
             if place ^ 1 < len(level):
-                path.append(f"{'left' if place & 1 else 'right'}:{level[place ^ 1].hex()}")
+                path.append(_step(bool(place & 1), level[place ^ 1]))
             place >>= 1
         return path
+
+
+def log_path(position: int, size: int, proof: Sequence[bytes]) -> Path:
+    """From an inclusion proof. It leads to the log's root."""
+    return list(map(_step, stand_left(position, size), proof))
+
+
+def _step(is_left: bool, sibling: bytes) -> str:
+    return f"{'left' if is_left else 'right'}:{sibling.hex()}"
 
 
 def climb(start: bytes, path: Any) -> bytes:

@@ -37,6 +37,7 @@ class ProxyConfig:
     follow_headers: Path | None = None
     withhold_unsigned: bool = False
     archive_days: float | None = None
+    tsa: str | None = field(default=None, repr=False)
     gate: Path | None = None
     paths: Sequence[str] | None = None
     upstream_ca_file: Path | None = None

@@ -76,6 +76,7 @@ class _Server:
             follow_headers=config.follow_headers,
             withhold_unsigned=config.withhold_unsigned,
             archive_days=config.archive_days,
+            tsa=config.tsa,
         )
         make_app = partial(
             proxy_app,

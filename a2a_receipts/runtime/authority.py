@@ -1,6 +1,7 @@
 """Asks a timestamp authority that the user has named. It is sent one hash, and learns nothing else."""
 
-import aiohttp
+from importlib import import_module
+
 from yarl import URL
 
 from ..base.errors import ConfigError, Malformed, ReceiptsError
@@ -22,9 +23,12 @@ class Authority:
             self._url = URL()
         if self._url.scheme not in ("http", "https") or not self._url.host:
             raise ConfigError("a timestamp authority is named by its http:// or https:// address")
+        import_module("aiohttp")  # slow, so neither for those who name no authority, nor later on the event loop
 
     async def stamp(self, root: bytes) -> bytes:
         """Gives the token. Raises NotStamped."""
+        import aiohttp
+
         (query, nonce), headers = tokens.new_query(root), {"Content-Type": "application/timestamp-query"}
         try:
             async with (

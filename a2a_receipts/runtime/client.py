@@ -85,7 +85,7 @@ class Client:
             meet = partial(self._signer.meet_with, meet, signed and signed.signature, call, ask)
         says_a2a = "A2A-Version" in headers or bool(asked_version("", url.raw_query_string))
         pending = CheckedReply(state, url, meet, self.limits, says_a2a=says_a2a)
-        pending.signed_body = signed.body if signed else None
+        pending.signed_body, pending.signature = signed or (None, None)
         return pending
 
     async def _meet(self, fetch: FetchTask, citing: TaskContext | None, need: Need) -> Any:

@@ -2,7 +2,8 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
-from typing import Any
+from functools import partial
+from typing import Any, Protocol
 
 from multidict import MultiMapping
 from yarl import URL
@@ -11,6 +12,7 @@ from ..base.errors import Malformed
 from ..base.limits import Limits
 from ..core.client import ClientCall
 from ..core.needs import Deliver, Need, Steps
+from ..format.receipt import Receipt
 from ..format.results import Reason
 from ..verify import binding
 from ..verify.verdict import Verdict
@@ -26,6 +28,19 @@ from .driver import by_size, drive
 _REDIRECTS = (301, 302, 303, 307, 308)
 
 
+class Watcher(Protocol):
+    """Is shown all that a reply's checks read, and all that they ask for."""
+
+    def head(self, status: int, content_type: str) -> None: ...
+
+    def read(self, data: bytes) -> None:
+        """A whole body, or one event of a stream."""
+
+    async def meet(self, meet: Callable[[Need], Awaitable[Any]], need: Need) -> Any: ...
+
+    def around(self, checked: AsyncIterator[bytes]) -> AsyncIterator[bytes]: ...
+
+
 class CheckedReply:
     """The adapter calls `check_head`, and then passes the decompressed body through `checked`."""
 
@@ -33,7 +48,7 @@ class CheckedReply:
         self, state: ClientCall, url: URL, meet: Callable[[Need], Awaitable[Any]], limits: Limits, *, says_a2a: bool
     ) -> None:
         self._state = state
-        self._call = call = state.call
+        self.call = call = state.call
         self._url = url
         self._meet = meet
         self._limits = limits
@@ -42,7 +57,12 @@ class CheckedReply:
         self._closes_at = 0.0
         self.streams = False
         self.signed_body: bytes | None = None  # for the adapter to send in place of the request's own
+        self.signature: Receipt | None = None  # in that body
         self.extension_header = call.dialect.extension_header
+        self._watcher: Watcher | None = None
+
+    def watch(self, watcher: Watcher) -> None:
+        self._watcher, self._meet = watcher, partial(watcher.meet, self._meet)
 
     async def check_head(self, status: int, headers: MultiMapping[str], *, decoded: bool) -> None:
         """`decoded` says that the adapter undoes the Content-Encoding."""
@@ -51,10 +71,12 @@ class CheckedReply:
         )
         compressed = not decoded and coding.strip().lower() not in NO_CODING
         self._reader = ReplyReader(
-            self._call, status, content_type, compressed=compressed, maybe_foreign=self._maybe_foreign
+            self.call, status, content_type, compressed=compressed, maybe_foreign=self._maybe_foreign
         )
         self._framer = framer_for(content_type, self._limits.event_bytes)
-        self.streams = self._call.streams and media.is_event_stream(content_type)
+        self.streams = self.call.streams and media.is_event_stream(content_type)
+        if self._watcher:
+            self._watcher.head(status, content_type)
         # Whoever can redirect a call could choose the origin, and so the issuer that we expect.
         if status in _REDIRECTS and not (status >= 307 and self._only_moves_a_slash(location)):
             verdict = binding.no_receipt(f"the agent answered with a redirect (HTTP {status}), which is not followed")
@@ -62,7 +84,8 @@ class CheckedReply:
 
     def checked(self, chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
         """Raises ReceiptRefused in place of the bytes that would complete an outcome which is not accepted."""
-        return self._stream(chunks) if self.streams else self._whole(chunks)
+        checked = self._stream(chunks) if self.streams else self._whole(chunks)
+        return self._watcher.around(checked) if self._watcher else checked
 
     def _only_moves_a_slash(self, location: str) -> bool:
         """Compared as text, since URL parsers differ."""
@@ -80,6 +103,8 @@ class CheckedReply:
                 foreign, undecided = self._reader.cannot_hold_an_object(taken), False
         body = bytes(taken)
         del taken
+        if self._watcher:
+            self._watcher.read(body)
         try:
             if not (foreign or undecided):
                 await self._check_body(body)
@@ -91,7 +116,7 @@ class CheckedReply:
     async def _check_body(self, body: bytes) -> None:
         if (size := len(body)) > self._limits.body_bytes:
             raise Malformed(f"it is larger than {self._limits.body_bytes} bytes")
-        if self._call.operation in (CARD, EXTENDED_CARD):
+        if self.call.operation in (CARD, EXTENDED_CARD):
             for card in await by_size(size, self._limits, self._reader.read_cards, body):
                 await self._run(self._state.receive_card(card))
         else:
@@ -122,9 +147,11 @@ class CheckedReply:
         yield bytes(held)
 
     async def _check_frame(self, frame: Frame) -> None:
+        if self._watcher and frame.data:
+            self._watcher.read(frame.for_any_reader())
         self._reader.require_plain(frame.raw)
         size = len(frame.data)
-        if size and (event := await by_size(size, self._limits, read_frame, frame, self._call.dialect)):
+        if size and (event := await by_size(size, self._limits, read_frame, frame, self.call.dialect)):
             await self._run(self._state.receive_event(event, size))
 
     async def _next_chunk(self, chunks: AsyncIterator[bytes]) -> bytes | None:

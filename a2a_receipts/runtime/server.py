@@ -56,6 +56,7 @@ from .fetching import FetchTask, ask_for_task, fetch_finished, through_hook
 from .following import Follower
 from .incoming import Incoming, read_request
 from .recording import Recording, SendRecording
+from .stamping import Schedule
 from .task_exchange import TaskExchange
 from .withholding import WithholdingExchange
 
@@ -101,6 +102,7 @@ class Server:
         self._own_routes: dict[str, Callable[[], Awaitable[Reply]]] = {}
         self._follower: Follower | None = None
         self._archiver: Archiver | None = None
+        self.stamping: Schedule | None = None
         self._own_asking = OwnAsking(follow_headers, subject_card)
         if identity is None:
             return
@@ -130,8 +132,12 @@ class Server:
         self._own_asking.ask = ask
         if self._follower:
             self._follower.start()
+        if self.stamping:
+            self.stamping.start()
 
     def stop_following(self) -> None:
+        if self.stamping:
+            self.stamping.stop()
         if self._follower:
             self._follower.stop()
 
@@ -172,6 +178,8 @@ class Server:
                 request.room.reading.shrink()
 
     async def _open(self, request: Incoming, roots: Roots, move: RewriteInterfaces | None) -> Exchange | Reply | None:
+        if self.stamping:  # the interceptor may have been closed, or have moved to another event loop
+            self.stamping.start()
         try:
             call = await read_request(request, mounted(roots, request.mounts), self._limits)
         except Unreadable as problem:

@@ -26,7 +26,7 @@ def written(value: Any) -> bytes:
 
 def opening(call: Call, params: dict[str, Any], url: str, version: str) -> bytes:
     """All that comes before the replies. Where to push, and with which credential, is left out."""
-    body = _without_push(params)
+    body = without_push(params)
     if call.dialect.rpc:
         body = {"jsonrpc": "2.0", "method": call.rpc_method, "id": call.rpc_id, "params": body}
     return b'{"request":%b,"replies":' % written({"url": url, "a2a_version": version, "body": body})
@@ -57,21 +57,25 @@ def as_got(call: Call, task: Event) -> bytes:
 
 
 def polled(call: Call, task_id: str, context_id: str, got: bytes) -> bytes:
-    """The closing for an answer that came later: a running task with nothing but its ids, and then the answer."""
+    """The closing for an answer that came later: a running task, and then the answer."""
+    return closing(*(reply(200, _JSON, each, streamed=False) for each in (running(call, task_id, context_id), got)))
+
+
+def running(call: Call, task_id: str, context_id: str) -> bytes:
+    """The reply to a message, as a running task with nothing but its ids."""
     state = "working" if call.dialect is RPC_03 else "TASK_STATE_WORKING"
     task = {"id": task_id, "contextId": context_id, "status": {"state": state}}
-    running = _enveloped(call, task | {"kind": TASK} if call.dialect is RPC_03 else {TASK: task})
-    return closing(*(reply(200, _JSON, each, streamed=False) for each in (running, got)))
+    return _enveloped(call, task | {"kind": TASK} if call.dialect is RPC_03 else {TASK: task})
 
 
 def _enveloped(call: Call, payload: dict[str, Any]) -> bytes:
     return written({"jsonrpc": "2.0", "id": "a2a-receipts", "result": payload} if call.dialect.rpc else payload)
 
 
-def _without_push(holder: dict[str, Any], *, is_top: bool = True) -> dict[str, Any]:
+def without_push(holder: dict[str, Any], *, is_top: bool = True) -> dict[str, Any]:
     """In every spelling that some agent takes, and beside `configuration` too."""
     return {
-        name: _without_push(value, is_top=False) if is_top and _is_configuration(name, value) else value
+        name: without_push(value, is_top=False) if is_top and _is_configuration(name, value) else value
         for name, value in holder.items()
         if "pushnotification" not in name.casefold().replace("_", "")
     }

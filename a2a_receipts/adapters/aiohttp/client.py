@@ -3,11 +3,12 @@
 import asyncio
 from collections.abc import Callable, Mapping
 from functools import partial
+from os import PathLike
 
 from aiohttp import ClientHandlerType, ClientMiddlewareType, ClientRequest, ClientResponse
 from yarl import URL
 
-from ...runtime.client import Client
+from ...evidence.recording import KeepingClient
 from ...runtime.fetching import asking_headers
 from ...signing.identity import Identity
 from ...verify.expectations import Expectations
@@ -29,10 +30,12 @@ def receipts_client_middleware(
     hold_stream: bool = False,
     identity: Identity | None = None,
     acknowledge: bool = False,
+    keep: str | PathLike[str] | None = None,
+    tsa: str | None = None,
 ) -> ClientMiddlewareType:
     """For ClientSession(middlewares=[...]). A reply that is not accepted raises ReceiptRefused. See docs/clients.md."""
     expected = Expectations(issuer, allow_messages=allow_messages, strict=strict, hold_stream=hold_stream)
-    client = Client(
+    client = KeepingClient(
         verifier,
         expected,
         enforce=enforce,
@@ -40,6 +43,8 @@ def receipts_client_middleware(
         verify_cards=verify_cards,
         identity=identity,
         acknowledge=acknowledge,
+        keep=keep,
+        tsa=tsa,
     )
 
     async def middleware(request: ClientRequest, handler: ClientHandlerType) -> ClientResponse:

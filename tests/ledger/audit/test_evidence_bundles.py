@@ -122,7 +122,7 @@ def test_a_bundle_cannot_supply_the_document_of_a_did_key(embedded, identity, tm
     key = identity.signing_key()
     document = json.loads(json.dumps(identity.document).replace(identity.did, victim))
     posing = key._replace(kid=key.kid.replace(identity.did, victim))
-    forger = SimpleNamespace(did=victim, document=document, signing_key=lambda: posing)
+    forger = SimpleNamespace(did=victim, document=document, history=None, signing_key=lambda: posing)
     embedded.keep(outcome_receipt(forger, "a"))
     with LedgerReader(embedded.location) as reader:
         forged = asyncio.run(make_bundle(reader, "a", forger, identity.card_url()))
