@@ -12,13 +12,15 @@ from hashlib import blake2b
 from typing import Any, NamedTuple
 
 from ..base.errors import Malformed
-from ..base.limits import KIB
+from ..base.limits import MIB
 from ..format import jsontext
 from .database import Database
 
 SPAN = 256
 _TERM_BYTES = 5
-_SMALL_BYTES = 16 * KIB  # larger receipts are read one at a time
+_MOST_BYTES = (
+    4 * MIB
+)  # a span of larger receipts would hold up the ledger's thread, so it gets no terms and is always read
 _SOUGHT_AT_ONCE = 128 * SPAN
 
 
@@ -72,13 +74,14 @@ def candidates(
 ) -> Iterator[int]:
     """Those of the covered `rows` that may have all the terms, and lie between those times."""
     tests: list[tuple[str, Any]] = [("latest >= ?", since), ("earliest < ?", until)]
-    tests = [*(each for each in tests if each[1] is not None), *((database.holds("terms"), each) for each in terms)]
+    tests = [each for each in tests if each[1] is not None]
+    tests += [(f"(length(terms) = 0 OR {database.holds('terms')})", each) for each in terms]
     where = " AND ".join(["side = ? AND first_row >= ? AND first_row < ?", *(test for test, _ in tests)])
     select = f"SELECT first_row, {'terms' if terms else 'NULL'} FROM a2a_spans WHERE {where} ORDER BY first_row"
     for start in range(rows.start - rows.start % SPAN, rows.stop, _SOUGHT_AT_ONCE):
         bounds = side.name, start, start + _SOUGHT_AT_ONCE
         for first, listed in database.execute(select, [*bounds, *(value for _, value in tests)]):
-            places = [_places(listed, each) for each in terms if isinstance(listed, bytes)]
+            places = [_places(listed, each) for each in terms if listed and isinstance(listed, bytes)]
             numbers = (first + place for place in (sorted(set.intersection(*places)) if places else range(SPAN)))
             yield from filter(rows.__contains__, numbers)
 
@@ -106,24 +109,22 @@ def _next_span(database: Database, side: Side) -> int | None:
 
 
 def _summary(database: Database, side: Side, first: int) -> tuple[str, int, int, int, bytes]:
-    _, table, key = side
-    span, places = [first, first + SPAN - 1], defaultdict[bytes, bytearray](bytearray)
-    result = "result" if side is RECEIVED else "NULL"
-    small = f"length(receipt), CASE WHEN length(receipt) <= {_SMALL_BYTES} THEN receipt END"
-    select = f"SELECT {key}, stored_at, issuer, {result}, {small} FROM {table} WHERE {key} BETWEEN ? AND ?"
-    rows, known_term = database.execute(select, span), lru_cache(SPAN)(term)
-    for number, _, issuer, result, size, receipt in rows:
-        if size and receipt is None:
-            ((receipt,),) = database.execute(f"SELECT receipt FROM {table} WHERE {key} = ?", [number])
+    span = f"FROM {side.table} WHERE {side.key} BETWEEN {first} AND {first + SPAN - 1}"
+    sizes = database.execute(f"SELECT stored_at, length(receipt) {span}")
+    times = [stored_at for stored_at, _ in sizes if type(stored_at) is int] or [0]
+    is_small = sum(size or 0 for _, size in sizes) <= _MOST_BYTES
+    return side.name, first, min(times), max(times), _terms(database, side, first, span) if is_small else b""
+
+
+def _terms(database: Database, side: Side, first: int, span: str) -> bytes:
+    places, known_term = defaultdict[bytes, set[int]](set), lru_cache(SPAN)(term)
+    select = f"SELECT {side.key}, issuer, {'result' if side is RECEIVED else 'NULL'}, receipt {span}"
+    for number, issuer, result, receipt in database.execute(select):
         claims = (known_term("claim", *each) for each in claims_in(receipt))
-        for each in {known_term("issuer", str(issuer)), known_term("result", str(result)), *claims}:
-            places[each].append(number - first)
+        for each in (known_term("issuer", str(issuer)), known_term("result", str(result)), *claims):
+            places[each].add(number - first)
     if side is ISSUED:
-        contexts = "SELECT position, context FROM a2a_contexts WHERE position BETWEEN ? AND ?"
-        for number, context in database.execute(contexts, span):
+        for number, context in database.execute(f"SELECT position, context {span.replace(side.table, 'a2a_contexts')}"):
             if isinstance(context, bytes):
-                places[term("context", context.hex())].append(number - first)
-    times = [row[1] for row in rows if type(row[1]) is int] or [0]
-    distinct = ((each, bytes(set(numbers))) for each, numbers in places.items())
-    listed = b"".join(b"%b%c%b" % (each, len(numbers) - 1, numbers) for each, numbers in distinct)
-    return side.name, first, min(times), max(times), listed
+                places[term("context", context.hex())].add(number - first)
+    return b"".join(b"%b%c%b" % (each, len(numbers) - 1, bytes(numbers)) for each, numbers in places.items())

@@ -41,7 +41,7 @@ def fill(log, numbers):
     def keep(n):
         claims = [claim(OUTCOME, "failed" if n % 7 == 0 else "completed", digest(n))]
         claims += [claim(CALLER, f"did:web:caller-{n % 100}.example", digest(-n))]
-        claims += [{"type": "order", "detail": f"a=é\n{n}", "note": "x" * 20_000 * (n == 300)}] * (n % 50 == 0)
+        claims += [{"type": "order", "detail": f"a=é\n{n}"}] * (n % 50 == 0)
         receipt = canonical(issue(log.identity, f"t{n}", claims))
         return entry(key(f"t{n}"), digest(n), receipt, context_id=f"context-{n % 90}")
 
@@ -95,6 +95,14 @@ def test_the_index_narrows_a_search_to_its_matches(embedded):
     with closing(connect(embedded.location)) as database:
         terms = [spans.term("claim", CALLER, "did:web:caller-7.example")]
         assert [*spans.candidates(database, spans.ISSUED, terms, None, None, range(512))] == [*range(7, 512, 100)]
+
+
+def test_a_span_that_is_too_large_to_index_is_still_searched(log, monkeypatch):
+    monkeypatch.setattr(spans, "_MOST_BYTES", 1000)
+    fill(log, range(spans.SPAN))
+    log.run("migrate")
+    assert log.sql("SELECT terms FROM a2a_spans") == [(b"",)]
+    assert found(log, "--context", "context-3") == ["t3", "t93", "t183"]
 
 
 def test_a_running_agent_builds_the_index(log):
