@@ -1,4 +1,4 @@
-"""Searches among a million receipts on each store, as whole commands, and what finding them again costs an agent.
+"""Searches among a million receipts on each store, as whole commands, and what the index costs an agent.
 
 It needs about 5 GB of temporary disk.
 """
@@ -25,10 +25,8 @@ from a2a_receipts.ledger.schema import open_database
 from a2a_receipts.signing.identity import sign_receipt
 
 from ._ledgers import COMMAND, DID
-from ._load import Bench, in_turn
 from ._stress import postgres_cluster
 from .harness import Row, measure
-from .traffic import SMALL, ratio_row
 
 SLOW = True
 
@@ -94,23 +92,6 @@ async def commit_cost(store, location, identity):
     return timings.row(f"{store}, a commit with its context / without", "with", "without")
 
 
-def archive_cost(postgres):
-    with Bench() as bench:
-        agent = bench.server("agent")
-        for store, options in (("SQLite", dict), ("PostgreSQL", lambda: {"ledger": postgres.new_database()})):
-            servers = {
-                "on": bench.proxy(agent, "--archive-days=1", **options()),
-                "off": bench.proxy(agent, **options()),
-            }
-            loads = in_turn(
-                {name: partial(bench.load, each, "/rpc", SMALL, seconds=2) for name, each in servers.items()}, 5
-            )
-            rates = [
-                (a.requests / a.seconds, b.requests / b.seconds) for a, b in zip(loads["on"], loads["off"], strict=True)
-            ]
-            yield ratio_row(f"{store}, the proxy's tasks a second, archive on / off", rates, "a second")
-
-
 async def run(size=1_000_000):
     with tempfile.TemporaryDirectory() as folder, postgres_cluster() as postgres:
         identity = Identity.create(Path(folder, "identity"), DID)
@@ -132,5 +113,3 @@ async def run(size=1_000_000):
             for row in searches(store, location, size):
                 yield row
             yield await commit_cost(store, location, identity)
-        for row in archive_cost(postgres):
-            yield row

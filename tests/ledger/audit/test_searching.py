@@ -5,6 +5,7 @@ import json
 import subprocess
 import time
 from contextlib import closing, contextmanager
+from functools import cache
 from hashlib import sha256
 from itertools import islice
 
@@ -48,9 +49,14 @@ def fill(log, numbers):
     store(log, [keep(n) for n in numbers])
 
 
+@cache  # so that a repeat is the very same receipt
+def receipt_from(other, n):
+    return issue(other, f"r{n}", [claim("order", str(n % 100), digest(n))])
+
+
 def receive(log, other, numbers, *, named=True, **limits):
     verifier = Verifier(did_documents={other.did: other.document})
-    receipts = [issue(other, f"r{n}", [claim("order", str(n % 100), digest(n))]) for n in numbers]
+    receipts = [receipt_from(other, n) for n in numbers]
     store(log, [Receive(asyncio.run(verifier.verify(each)), named) for each in receipts], **limits)
     return receipts
 
