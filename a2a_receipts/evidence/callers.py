@@ -16,7 +16,9 @@ def for_callers(verifier: Verifier, receipts: list[Receipt]) -> Verifier:
     """The user's issuers and age are about the answer. A caller's key is fetched if an accepted receipt names it."""
     named = {str(claim.get("detail")) for each in receipts for claim in claims_of(each, CALLER)}
     issuers = None if verifier.policy.trusted_issuers is None else list(filter(DID.fullmatch, named))
-    return verifier.with_policy(replace(verifier.policy, trusted_issuers=issuers, max_age=None))
+    verifier = verifier.with_policy(replace(verifier.policy, trusted_issuers=issuers, max_age=None))
+    verifier.names_its_issuers = False  # the agent chose these, and it may be a party to the dispute
+    return verifier
 
 
 async def check_signature(answered: Answered, verifier: Verifier) -> Verdict | None:

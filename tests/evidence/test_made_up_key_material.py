@@ -51,7 +51,7 @@ async def test_a_caller_known_only_by_the_files_log_is_shown_as_such(story, tmp_
     await story.begin("key", verifier=Verifier(did_documents={made_up.did: made_up.document}))
     assert (await story.call("--identity", tmp_path / "caller")).code == 0
     story.write(story.read() | {"did_logs": {made_up.did: made_up.history.published()}})
-    words = (await story.as_of()).out
+    words = (await story.as_of("--trust-issuer", story.identity.did)).out
     _, signed, after = words.partition(f"request was signed by {made_up.did}.")
     assert signed and "Anyone can put a host's name" in after and "later revocation would not show" in after
 
