@@ -6,15 +6,19 @@ import shutil
 import threading
 from contextlib import AsyncExitStack
 
+import httpx
 import pytest
+from a2a import types as t
+from a2a.client import ClientConfig, ClientFactory
 from support import serve
-from support.callers import DIALECTS, Caller
+from support.callers import DIALECTS, Caller, signing_agent, speller_app
 from support.command_line import run
 from support.scripted_agent import Answer, ScriptedAgent
 from support.shells import aiohttp_app
 
 from a2a_receipts import Identity, Interceptor, Limits, ReceiptRefused, Verifier
 from a2a_receipts.adapters.aiohttp import receipts_client_middleware, receipts_middleware
+from a2a_receipts.adapters.httpx import ReceiptsTransport
 from a2a_receipts.base import telemetry
 from a2a_receipts.base.errors import ConfigError
 from a2a_receipts.evidence import folder as folder_module
@@ -178,6 +182,20 @@ async def test_a_message_that_the_agent_never_took_is_not_shown_as_the_question(
     scene.go_on.set()
     await caller.poll(task_id, "completed")
     assert await scene.shows(task_id) == ("first", "hello")
+
+
+@pytest.mark.parametrize("streaming", [False, True])
+@pytest.mark.parametrize(("text", "kind"), [("hel-lo", "task"), ("chat", "message"), ("draft pause", "pause")])
+async def test_the_official_sdk_on_both_sides(scene, verifier, streaming, text, kind):
+    """Its client stops reading at a message, and so never reaches the stream's end."""
+    transport = ReceiptsTransport(verifier, issuer=scene.identity.did, keep=scene.keep)
+    with signing_agent(speller_app, scene.identity) as url:
+        async with httpx.AsyncClient(transport=transport) as http:
+            client = await ClientFactory(ClientConfig(httpx_client=http, streaming=streaming)).create_from_url(url)
+            message = t.Message(message_id="m", role=t.Role.ROLE_USER, parts=[t.Part(text=text)])
+            assert [event async for event in client.send_message(t.SendMessageRequest(message=message))]
+    verdict = await scene.verified(None)
+    assert (scene.kinds(), verdict["accepted"], verdict["kind"], verdict["asked"]) == (["answer"], True, kind, text)
 
 
 @each_store
