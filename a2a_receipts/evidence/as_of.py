@@ -82,7 +82,7 @@ class AsOfVerifier(Verifier):
         notes = (*as_of.notes, *_said_of(past, revoked_from)) if as_of.time else ()
         if -math.inf < past.known_until <= then:
             notes += (_LOG_ENDS.format(timestamp(past.known_until)),)
-        if math.isfinite(past.known_until) and did not in (self.policy.trusted_issuers or ()):
+        if math.isfinite(past.known_until) and not (self._today.names_its_issuers and self.policy.trusts(did)):
             notes += (_ANY_HOST,)
         verdict = replace(bare, reason=Reason.KEY_RESOLVED, detail=f"the key was live {when}", issuer=did)
         verdict.as_of = as_of._replace(key_word=past.word, revoked_from=revoked_from, notes=notes)
