@@ -235,8 +235,9 @@ async def test_the_documented_dispute(story, monkeypatch, capsys):
     shutil.copy(story.authority.root_file, story.folder / "tsa-root.pem")
     names = {"AGENT": story.url, "TSA": story.tsa, "ISSUER": story.identity.did, "SSL_CERT_FILE": story.tls.ca_file}
     names["PATH"] = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
-    for part, more in (("keeping", ' --issuer "$ISSUER"'), ("checking", "")):
-        script = ["sh", "-ec", doc_example(f"test_the_documented_dispute, {part}").strip() + more]
+    keeping = doc_example("test_the_documented_dispute, keeping").strip() + ' --issuer "$ISSUER"'
+    for commands in (keeping, doc_example("test_the_documented_dispute, checking")):
+        script = ["sh", "-ec", commands]
         options = {"cwd": story.folder, "env": os.environ | names, "capture_output": True, "text": True}
         done = await asyncio.to_thread(subprocess.run, script, **options)
         assert done.returncode == 0 and "hello" in done.stdout, done.stderr
