@@ -39,6 +39,7 @@ class ReceiptsTransport(httpx.AsyncBaseTransport):
         hold_stream: bool = False,
         identity: Identity | None = None,
         acknowledge: bool = False,
+        allow_grpc: bool = False,
         keep: str | PathLike[str] | None = None,
         tsa: str | None = None,
         transport: httpx.AsyncBaseTransport | None = None,
@@ -52,6 +53,7 @@ class ReceiptsTransport(httpx.AsyncBaseTransport):
             verify_cards=verify_cards,
             identity=identity,
             acknowledge=acknowledge,
+            allow_grpc=allow_grpc,
             keep=keep,
             tsa=tsa,
         )
@@ -73,7 +75,8 @@ class ReceiptsTransport(httpx.AsyncBaseTransport):
         pending = await self._client.begin(request.method, url, headers, body, ask)
         if pending is None:
             return await self._transport.handle_async_request(request)
-        request.headers[pending.extension_header] = headers[pending.extension_header]
+        if pending.extension_header in headers:
+            request.headers[pending.extension_header] = headers[pending.extension_header]
         if request.headers.get("Accept-Encoding", "identity") != "identity":
             request.headers["Accept-Encoding"] = ", ".join(_CODINGS)
         response = await self._send(_with_body(request, pending.signed_body) if pending.signed_body else request)

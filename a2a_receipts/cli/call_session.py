@@ -27,7 +27,7 @@ class Line:
         self._heard: list[tuple[ClientResponse, bytearray]] = []
         self._delay = 0.0
         self._checks = receipts_client_middleware(
-            verifier, issuer=issuer, strict=True, hold_stream=True, on_verdict=self.verdicts.append
+            verifier, issuer=issuer, strict=True, hold_stream=True, on_verdict=self.verdicts.append, allow_grpc=True
         )
 
     async def send(

@@ -72,7 +72,9 @@ class _Player:
         self._replies = iter(replies)
         self._verdicts: list[Verdict] = []
         expected = _OneIssuer(None, allow_messages=False, strict=True)
-        self._client = Client(verifier, expected, enforce=True, on_verdict=self._verdicts.append, verify_cards=False)
+        self._client = Client(
+            verifier, expected, enforce=True, on_verdict=self._verdicts.append, verify_cards=False, allow_grpc=True
+        )
 
     async def send(self, request: Request) -> tuple[Reply, list[Verdict]]:
         if (reply := next(self._replies, None)) is None:

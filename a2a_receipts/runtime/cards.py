@@ -34,6 +34,7 @@ from ..wire.cards import (
     RewriteInterfaces,
     assume_root,
     declare_extension,
+    demote_grpc,
     has_interface,
     specified_payload,
 )
@@ -56,14 +57,16 @@ class CardWriter:
         # Anyone can fetch a card, and each signature may cost a call to a key store.
         self._signed: Lru[bytes, dict[str, str]] = Lru(64, 8 * MIB)
 
-    async def rewrite(self, body: bytes, *, in_result: bool, move: RewriteInterfaces | None) -> bytes:
+    async def rewrite(
+        self, body: bytes, *, in_result: bool, move: RewriteInterfaces | None, http_first: bool = False
+    ) -> bytes:
         reply, _ = await by_size(len(body), self._limits, jsontext.loads_traffic, body)
         if in_result and type(reply) is dict and reply.get("result") is None:
             return body  # an error
         card = reply.get("result") if in_result and type(reply) is dict else reply
         if type(card) is not dict or _CARD_MEMBERS.isdisjoint(card):
             raise Malformed("this is not an agent card")
-        if not await by_size(len(body), self._limits, self._change, card, move):
+        if not await by_size(len(body), self._limits, self._change, card, move, http_first):
             return body
         card.pop("signatures", None)
         try:
@@ -75,7 +78,7 @@ class CardWriter:
             telemetry.event(logging.ERROR, "card_unsigned", cause=cause_of(error))
         return json.dumps(reply).encode()
 
-    def _change(self, card: Card, move: RewriteInterfaces | None) -> bool:
+    def _change(self, card: Card, move: RewriteInterfaces | None, http_first: bool) -> bool:
         """Whether the card is different afterwards."""
         before = json.dumps(card)
         if move:
@@ -83,6 +86,8 @@ class CardWriter:
             move(card)
             if not has_interface(card):
                 raise CardWithheld("it has no interface in JSON-RPC or HTTP+JSON that the proxy can serve")
+        if http_first:
+            demote_grpc(card)
         declare_extension(card, self._identity.did, required=self._requires_receipts)
         return json.dumps(card) != before
 
@@ -155,7 +160,11 @@ class CardExchange(Exchange):
         self._may_be_foreign = self._may_be_foreign and not _CARD_WORDS.search(body)
         if self._may_be_foreign:
             return None
-        return await self._writer.rewrite(body, in_result=self.call.dialect.rpc, move=self._move)
+        # A caller who asks for receipts over HTTP checks them there, and perhaps nowhere else.
+        http_first = self.call.names_extension and not self.call.over_grpc
+        if not self._move and b"grpc" in body.lower():
+            self._headers.add("Vary", "A2A-Extensions, X-A2A-Extensions")
+        return await self._writer.rewrite(body, in_result=self.call.dialect.rpc, move=self._move, http_first=http_first)
 
     def _give_up(self, error: Malformed) -> None:
         if not self._may_be_foreign:

@@ -25,6 +25,7 @@ from .context import TaskContext, current
 from .driver import by_size
 from .fetching import Ask, FetchTask, ask_for_task, fetch_finished
 from .replies import CheckedReply
+from .screening import ScreenedCard
 from .signing_calls import CallSigner
 
 
@@ -41,6 +42,7 @@ class Client:
         verify_cards: bool,
         identity: Identity | None = None,
         acknowledge: bool = False,
+        allow_grpc: bool = False,
     ) -> None:
         if not isinstance(verifier, Verifier | None):
             raise ConfigError("the first argument is a Verifier; an issuer is given as issuer=...")
@@ -51,6 +53,7 @@ class Client:
         self._enforce = enforce
         self._on_verdict = on_verdict
         self._verify_cards = verify_cards
+        self._screens_cards = enforce and not allow_grpc
         self._signer = None
         if identity is not None or acknowledge:
             self._signer = CallSigner(identity, expected, self.limits, acknowledges=acknowledge)
@@ -69,9 +72,11 @@ class Client:
         if own is None:
             return None
         call = own.call
-        if not (call.yields_tasks or (self._verify_cards and call.operation in (CARD, EXTENDED_CARD))):
+        is_card = call.operation in (CARD, EXTENDED_CARD)
+        if not (call.yields_tasks or (is_card and (self._verify_cards or self._screens_cards))):
             return None
-        add_extension(headers, call.dialect.extension_header)
+        if call.operation != CARD or self._screens_cards:
+            add_extension(headers, call.dialect.extension_header)
         if self._expected.strict and call.yields_tasks and not call.streams:
             add_extension(headers, call.dialect.extension_header, PROGRESS_URI)
         call.raw_path = url.raw_path
@@ -84,6 +89,8 @@ class Client:
         if self._signer and call.operation not in (LIST, CARD, EXTENDED_CARD):
             meet = partial(self._signer.meet_with, meet, signed and signed.signature, call, ask)
         says_a2a = "A2A-Version" in headers or bool(asked_version("", url.raw_query_string))
+        if is_card and self._screens_cards:
+            return ScreenedCard(state, url, meet, self.limits, self._expected, verifies=self._verify_cards)
         pending = CheckedReply(state, url, meet, self.limits, says_a2a=says_a2a)
         pending.signed_body, pending.signature = signed or (None, None)
         return pending

@@ -77,6 +77,7 @@ class Call:
     root: str = ""  # the part of that where A2A is known to be served; the rest is the tenant
     raw_path: str = ""  # as it was sent
     names_extension: bool = False  # the caller asks for receipts
+    over_grpc: bool = False  # and put into this dialect by the adapter
     sends: bool = field(init=False)
     streams: bool = field(init=False)
     yields_tasks: bool = field(init=False)

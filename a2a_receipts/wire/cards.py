@@ -29,6 +29,7 @@ _THIS_MACHINE = (
     "0:0:0:0:0:0:0:0",
 )
 _LISTS = ("supportedInterfaces", "supported_interfaces", "additionalInterfaces", "additional_interfaces")
+_BINDING_NAMES = ("protocolBinding", "protocol_binding", "transport", "preferredTransport", "preferred_transport")
 
 # The fields of a card that a2a.proto marks neither as required nor as optional. Array indexes are not in the path.
 _PLAIN_FIELD = re.compile(
@@ -108,6 +109,33 @@ def declared_issuer(card: Card) -> str:
 
 def has_interface(card: Card) -> bool:
     return any(map(_url, (card, *_listed(card, *_LISTS))))
+
+
+def offers_grpc(card: Card) -> bool:
+    return any(map(_is_grpc, (card, *_listed(card, *_LISTS))))
+
+
+def demote_grpc(card: Card, *, remove: bool = False) -> None:
+    """A client takes the first interface that it speaks, so only one that insists on gRPC gets it afterwards."""
+    for name in card.keys() & _LISTS:
+        if any(map(_is_grpc, listed := _listed(card, name))):
+            card[name] = [each for each in sorted(listed, key=_is_grpc) if not (remove and _is_grpc(each))]
+    if not _is_grpc(card):
+        return
+    additional = "additional_interfaces" if "additional_interfaces" in card else "additionalInterfaces"
+    others = _listed(card, additional)
+    http = next((each for each in others if not _is_grpc(each)), None)
+    if http and not remove and not any(map(_is_grpc, others)):
+        card[additional] = [*others, {"url": card.get("url"), "transport": "GRPC"}]
+    if http or remove:
+        for name in ("url", *_BINDING_NAMES):
+            card.pop(name, None)
+    if http:
+        card.update(url=http.get("url"), preferredTransport=http.get("transport") or "JSONRPC")
+
+
+def _is_grpc(interface: dict[str, Any]) -> bool:
+    return any("grpc" in str(interface.get(name)).casefold() for name in _BINDING_NAMES)
 
 
 def assume_root(card: Card) -> None:

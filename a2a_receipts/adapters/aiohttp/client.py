@@ -30,6 +30,7 @@ def receipts_client_middleware(
     hold_stream: bool = False,
     identity: Identity | None = None,
     acknowledge: bool = False,
+    allow_grpc: bool = False,
     keep: str | PathLike[str] | None = None,
     tsa: str | None = None,
 ) -> ClientMiddlewareType:
@@ -43,6 +44,7 @@ def receipts_client_middleware(
         verify_cards=verify_cards,
         identity=identity,
         acknowledge=acknowledge,
+        allow_grpc=allow_grpc,
         keep=keep,
         tsa=tsa,
     )

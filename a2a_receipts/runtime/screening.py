@@ -1,0 +1,85 @@
+"""Keeps a card from leading an enforcing HTTP client's application to gRPC, where that client checks nothing."""
+
+import json
+import logging
+from collections.abc import AsyncIterator, Awaitable, Callable
+from functools import partial
+from typing import Any
+
+from multidict import MultiMapping
+from yarl import URL
+
+from ..base import telemetry
+from ..base.errors import Malformed
+from ..base.limits import Limits
+from ..core.client import ClientCall
+from ..core.needs import Need, VerifyCard
+from ..format import jsontext
+from ..verify.expectations import Expectations
+from ..wire.bodies import rejoined
+from ..wire.cards import demote_grpc, offers_grpc
+from .driver import by_size
+from .replies import CheckedReply
+
+
+class ScreenedCard(CheckedReply):
+    """gRPC stays, in the last place, only on the signed word of the expected issuer, and never for a strict client."""
+
+    def __init__(
+        self,
+        state: ClientCall,
+        url: URL,
+        meet: Callable[[Need], Awaitable[Any]],
+        limits: Limits,
+        expected: Expectations,
+        *,
+        verifies: bool,
+    ) -> None:
+        super().__init__(state, url, meet, limits, says_a2a=True)
+        self._expected = expected
+        self._verifies = verifies
+
+    async def check_head(self, status: int, headers: MultiMapping[str], *, decoded: bool) -> None:
+        self._failed = not 200 <= status < 300
+        if self._verifies or not self._failed:
+            await super().check_head(status, headers, decoded=decoded)
+
+    def checked(self, chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+        chunks = super().checked(chunks) if self._verifies else chunks
+        return chunks if self._failed else self._screened(chunks)
+
+    async def _screened(self, chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+        taken, limit = bytearray(), self._limits.body_bytes
+        while len(taken) <= limit and (chunk := await anext(chunks, None)) is not None:
+            taken += chunk
+        body = bytes(taken)
+        try:
+            if len(body) > limit:
+                raise Malformed(f"it is larger than {limit} bytes")
+            if body.strip() and not self._reader.cannot_hold_an_object(body):
+                body = await self._screen(body)
+        except Malformed as error:
+            if not self._state.call.may_be_foreign:
+                await self._unreadable(error)
+        async for chunk in rejoined(body, chunks):
+            yield chunk
+
+    async def _screen(self, body: bytes) -> bytes:
+        self._reader.require_plain(body)
+        reply, _ = await by_size(len(body), self._limits, jsontext.loads_traffic, body)
+        card = reply.get("result") if self._state.call.dialect.rpc and type(reply) is dict else reply
+        if type(card) is not dict or not offers_grpc(card):
+            return body
+        is_expected = partial(self._expected.may_speak_for, self._url)
+        stays = not self._expected.strict and bool(await self._meet(VerifyCard(card, is_expected)))
+        cause = "calls over gRPC pass this client by; check them on their channel, and give allow_grpc=True"
+        if stays:
+            telemetry.event(logging.WARNING, "card_offers_grpc", agent=str(self._url.origin()), cause=cause)
+        else:
+            telemetry.event(logging.WARNING, "grpc_removed_from_card", agent=str(self._url.origin()), cause=cause)
+        before = dict(card)
+        demote_grpc(card, remove=not stays)
+        if card == before:
+            return body
+        card.pop("signatures", None)
+        return json.dumps(reply, separators=(",", ":")).encode().ljust(len(body))  # as long as Content-Length says

@@ -1,0 +1,124 @@
+"""Which interface the official SDK takes from a card that it has read through one of our HTTP clients."""
+
+import json
+from contextlib import asynccontextmanager, suppress
+
+import httpx
+import pytest
+from a2a.client import ClientConfig, ClientFactory
+from a2a.client.card_resolver import parse_agent_card
+from aiohttp import web
+from support import serve
+from support.callers import TRUSTS_NOBODY, Caller
+
+from a2a_receipts import Interceptor, ReceiptRefused
+from a2a_receipts.adapters.aiohttp import receipts_middleware
+
+PATH = "/.well-known/agent-card.json"
+GRPC = {"url": "agent.example:50051", "protocolBinding": "GRPC", "protocolVersion": "1.0"}
+RPC = {"url": "https://agent.example/rpc", "protocolBinding": "JSONRPC", "protocolVersion": "1.0"}
+CARDS = {
+    "1.0": {"name": "a", "supportedInterfaces": [GRPC, RPC]},
+    "snake case": {"name": "a", "supported_interfaces": [{"url": GRPC["url"], "protocol_binding": "GRPC"}, RPC]},
+    "0.3": {
+        "name": "a",
+        "url": GRPC["url"],
+        "preferredTransport": "GRPC",
+        "additionalInterfaces": [{"url": RPC["url"], "transport": "JSONRPC"}],
+    },
+}
+each_card = pytest.mark.parametrize("card", CARDS.values(), ids=CARDS)
+
+
+@asynccontextmanager
+async def serving(card, signer=None, status=200):
+    async def answer(request):
+        body = card if type(card) is bytes else json.dumps(card).encode()
+        return web.Response(body=body, content_type="application/json", status=status)
+
+    app = web.Application(middlewares=[receipts_middleware(Interceptor(signer))] if signer else [])
+    app.router.add_get(PATH, answer)
+    async with serve(app) as url:
+        yield url
+
+
+async def read(library, url, **options):
+    caller = Caller(library, url, **options)
+    try:
+        return json.loads(await caller.fetch("GET", PATH))
+    finally:
+        await caller.close()
+
+
+def taken(card, *bindings):
+    chosen = []
+    http = httpx.AsyncClient(verify=TRUSTS_NOBODY)
+    factory = ClientFactory(ClientConfig(supported_protocol_bindings=list(bindings), httpx_client=http))
+    for binding in bindings:
+        factory.register(binding, lambda *_, binding=binding: chosen.append(binding))
+    with suppress(ValueError):
+        factory.create(parse_agent_card(json.loads(json.dumps(card))))
+    return chosen[0] if chosen else None
+
+
+@each_card
+async def test_a_genuine_card_leads_to_http_unless_the_caller_insists(library, card, signer, trust, caplog):
+    async with serving(card, signer) as url:
+        shown = await read(library, url, **trust)
+        assert await read(library, url, verify_cards=True, **trust) == shown
+        assert taken(await read(library, url, strict=True, **trust), "GRPC") is None
+    assert (taken(shown, "GRPC", "JSONRPC"), taken(shown, "GRPC")) == ("JSONRPC", "GRPC")
+    assert shown["signatures"] and "card_offers_grpc" in caplog.text
+
+
+@each_card
+async def test_other_callers_get_the_agents_own_order(library, card, signer, trust):
+    async with serving(card, signer) as url, httpx.AsyncClient(verify=TRUSTS_NOBODY) as plain:
+        reply = await plain.get(url + PATH)
+        assert taken(reply.json(), "GRPC", "JSONRPC") == "GRPC" and "A2A-Extensions" in reply.headers["Vary"]
+        for options in ({"enforce": False}, {"allow_grpc": True}, {"allow_grpc": True, "verify_cards": True}):
+            assert await read(library, url, **trust, **options) == reply.json()
+    async with serving(reply.content) as replayed:  # as an earlier release serves it to everyone
+        shown = await read(library, replayed, **trust)
+    assert (taken(shown, "GRPC", "JSONRPC"), taken(shown, "GRPC")) == ("JSONRPC", "GRPC")
+
+
+@each_card
+async def test_grpc_that_the_issuer_did_not_sign_for_is_removed(library, card, trust):
+    async with serving(card) as url:
+        shown = await read(library, url, **trust)
+    assert (taken(shown, "GRPC", "JSONRPC"), taken(shown, "GRPC")) == ("JSONRPC", None)
+
+
+async def test_grpc_cannot_be_slipped_into_a_signed_card(library, signer, trust):
+    async with serving({"name": "a", "supportedInterfaces": [RPC]}, signer) as url:
+        genuine = await read(library, url, **trust)
+    async with serving(genuine | {"supportedInterfaces": [GRPC]}) as url:
+        assert taken(await read(library, url, **trust), "GRPC", "JSONRPC") is None
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        json.dumps(CARDS["1.0"]).encode("utf-16"),
+        json.dumps(CARDS["1.0"] | {"x": float("nan")}).encode(),
+        b'{"supportedInterfaces": [], ' + json.dumps(CARDS["1.0"]).encode()[1:],
+        json.dumps(CARDS["1.0"]).replace("GRPC", r"\u0047RPC").encode(),
+    ],
+    ids=["UTF-16", "NaN", "twice", "escaped"],
+)
+async def test_no_spelling_hides_grpc(library, body, trust):
+    assert taken(json.loads(body), "GRPC") == "GRPC"
+    async with serving(body) as url:
+        try:
+            assert taken(await read(library, url, **trust), "GRPC") is None
+        except ReceiptRefused as refusal:
+            assert refusal.verdict.reason == "MALFORMED"
+
+
+@pytest.mark.parametrize(("status", "body"), [(200, b'{ "name":"a" }'), (200, b"<html>"), (404, b"{no"), (200, b"")])
+async def test_other_replies_pass_as_they_are(library, status, body, trust):
+    async with serving(body, status=status) as url:
+        caller = Caller(library, url, **trust)
+        assert (await caller.fetch("GET", PATH), caller.verdicts) == (body, [])
+        await caller.close()
