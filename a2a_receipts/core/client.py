@@ -31,7 +31,7 @@ from .needs import Compute, Deliver, Steps, Verify, VerifyCard
 from .tasks import PartialView, complete, fetch_task
 
 # Put into a URL as it is, such an id would lead the caller's next poll to another task, or to a route we do not check.
-_LEAVES_ITS_URL = re.compile(r"[/\\?#%\x00-\x1f]| \Z|\A\.\.?\Z|:(?:cancel|subscribe)\Z", re.IGNORECASE)
+_LEAVES_ITS_URL = re.compile(r"[/\\?#%\x00-\x1f\ud800-\udfff]| \Z|\A\.\.?\Z|:(?:cancel|subscribe)\Z", re.IGNORECASE)
 
 
 class ClientCall:

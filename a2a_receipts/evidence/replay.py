@@ -44,7 +44,7 @@ async def replay(evidence: dict[str, Any], verifier: Verifier, dialect: str | No
     verdict = answered.verdict
     if player.unread:
         return Replayed(ambiguous(verdict, Malformed("the file holds a reply that the call had no need of")))
-    if ANY_REQUEST in verdict.not_checked:  # the poll was for another tenant than the message
+    if request.read().sends and ANY_REQUEST in verdict.not_checked:  # the poll was for another tenant
         return Replayed(verdict.refused(RefusalCode.REQUEST_MISMATCH, "nothing ties the polled task to the message"))
     if fetched := replies[0].fetched:
         if all(each.kind != TASK for each in answered.events):  # or whoever drops a chunk would choose what is shown

@@ -133,7 +133,7 @@ async function addContent(whole, file, exchange, trust) {
   const { request, events, verdict } = exchange;
   if (request.signature != null) whole.caller = await checkSignature(request, verdict, trust);
   const said = await answerPassages(events, verdict.receipt, request.messageId);
-  whole.asked = passagesText([request.parts]);
+  whole.asked = request.parts ? passagesText([request.parts]) : null;
   whole.answer = said.length ? passagesText(said) : null;
 }
 
@@ -166,14 +166,14 @@ export async function checkEvidence(read, auditors) {
     const others = parts.filter(({ part }) => part !== "answer");
     if (exchange)
       whole.demand(
-        "The receipt is for exactly this request and answer, and meets your policy",
+        `The receipt is for exactly this ${exchange.request.digest ? "request and " : ""}answer, and meets your policy`,
         refusalsOf([exchange.verdict]),
       );
     if (others.length) whole.demand("Each issuer is the signer, and meets your policy", refusalsOf(others));
     if (trust.checkpoints.length && !file.checkpoint) {
       whole.demand("It is in the log of the checkpoints that you hold", [["NOT_IN_BUNDLE", "the file has no proofs"]]);
     }
-    return `${exchange ? "the request and the answer are those signed" : "the receipts hold"}, and every signing key is its issuer's`;
+    return "every signature holds, and every signing key is its issuer's";
   });
   if (exchange) Object.assign(whole, { kind: exchange.verdict.kind, receipt: exchange.verdict.receipt });
   if (whole.accepted) await addContent(whole, file, exchange, trust);

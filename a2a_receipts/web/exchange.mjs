@@ -1,4 +1,4 @@
-// Follows one message through its replies, as a strict client does. All that a reply shows must be signed.
+// Follows one call through its replies, as a strict client does. All that a reply shows must be signed.
 import { bindingProblems, hasRules, mismatch } from "./binding.mjs";
 import { idIn, isRpc, readEvent, receiptOf, replyReceiptOf, stateOf, userRole } from "./events.mjs";
 import { Malformed, isObject, without } from "./json.mjs";
@@ -11,7 +11,7 @@ import { TaskView } from "./view.mjs";
 
 const REDIRECTS = [301, 302, 303, 307, 308];
 // Put into a URL, such an id would lead the next poll to another task.
-const LEAVES_ITS_URL = /[/\\?#%\0-\x1f]| $|^\.\.?$|:(cancel|subscribe)$/iu;
+const LEAVES_ITS_URL = /[/\\?#%\0-\x1f\p{Surrogate}]| $|^\.\.?$|:(cancel|subscribe)$/iu;
 
 const noReceipt = (why) => new Stop("NO_RECEIPT", why);
 
@@ -59,7 +59,7 @@ class Exchange {
       const verdict = await (call.streams && isStream(reply.contentType) ? this.#stream(turn) : this.#whole(turn));
       if (verdict) return { verdict, events: turn.events };
       insist(this.request.mayPoll, "a poll at the request's url could be taken for two different calls");
-      call = { dialect: call.dialect, taskId: turn.view.id, isPoll: true };
+      call = { dialect: call.dialect, taskId: turn.view.id, isBare: true };
     }
     throw noReceipt("the file ends before the agent's answer");
   }
@@ -78,7 +78,8 @@ class Exchange {
     const [{ call, view }, found] = [turn, wholeEvent(turn.reply, turn.call)];
     await this.#take(turn, found);
     if (view.hasEnded) return this.#conclude(turn);
-    if (view.kind === "pause") return this.#endAtPause(await this.#onReply(view, found), call.streams && call.taskId);
+    if (view.kind === "pause")
+      return this.#endAtPause(await this.#onReply(view, found), call.streams && call.digest && call.taskId);
     if (call.streams) throw noReceipt("the stream ended before the task did");
     if (hasContent(found) && (call.blocks || view.state === "unknown")) {
       throw noReceipt("the reply has content from a task that has not finished");
@@ -95,7 +96,7 @@ class Exchange {
       if (view.kind !== "pause") continue;
       pause = await this.#onReply(view, found);
       // A later turn may open with the task as it waited. That needs a receipt only if nothing follows.
-      reopens = found.kind === "task" && call.taskId && events.length === 1;
+      reopens = found.kind === "task" && call.digest && call.taskId && events.length === 1;
       if (!(reopens && !pause.receipt && pause.result === "INVALID")) demandAccepted(pause);
     }
     if (view.hasEnded) return this.#conclude(turn);
@@ -112,6 +113,8 @@ class Exchange {
   async #conclude(turn) {
     const { events, reply, view } = turn;
     if (view.kind === "error") throw noReceipt(`the agent answered with an error (HTTP ${reply.status})`);
+    if (view.kind === "message" && !turn.call.digest)
+      throw noReceipt("the reply is only a message, where a task is due");
     if (view.kind === "message") return demandAccepted(await this.#onReply(view, events[0]));
     const [last, closing] = events.slice(view.closing ? -2 : -1);
     const first = demandAccepted(await this.#onTask(turn, view, last, receiptOf(last)));

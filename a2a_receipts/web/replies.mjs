@@ -68,13 +68,13 @@ export function* streamedEvents(reply, dialect) {
   }
 }
 
-export function wholeEvent(reply, { dialect, streams, isPoll }) {
+export function wholeEvent(reply, { dialect, streams, isBare }) {
   const hasFailed = reply.status < 200 || reply.status >= 300;
   if (hasFailed && !reply.text.includes("{")) return ERROR_EVENT;
   demandUtf8(reply);
   const value = parseTraffic(reply.text);
   if (hasFailed && !mayShowPayload(value)) return ERROR_EVENT;
-  const found = readEvent(value, dialect, isPoll);
+  const found = readEvent(value, dialect, isBare);
   insist(found !== ERROR_EVENT || isRpc(dialect) || streams, "a reply holds an error, but its status says success");
   insist(!found.kind.endsWith("update"), "a reply is one event of a stream, where a task is due");
   return found;

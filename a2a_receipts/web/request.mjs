@@ -1,28 +1,35 @@
-// The request that sent a message, and whether a receipt answers it. What is ambiguous throws Malformed.
+// The request that sent a message or read a task, and whether a receipt answers it. What is ambiguous throws Malformed.
 import { evidenceIn } from "./binding.mjs";
 import { digest } from "./canonical.mjs";
 import { FOREIGN_MEMBERS, RECEIPT_KEY, WRAPPERS, idIn } from "./events.mjs";
-import { Malformed, folded, isLongerThan, isObject, isString, objectOf } from "./json.mjs";
+import { Malformed, folded, isLongerThan, isObject, isString, objectOf, without } from "./json.mjs";
 import { inExactCase, insist, isEmpty, member, messageParts, objectIn, stringIn } from "./parts.mjs";
 import { claimsOf } from "./receipt.mjs";
 import { PartList } from "./said.mjs";
 
-const SENDING_METHODS = new Map([
-  ["SendMessage", { dialect: "1.0-jsonrpc", streams: false }],
-  ["SendStreamingMessage", { dialect: "1.0-jsonrpc", streams: true }],
-  ["message/send", { dialect: "0.3-jsonrpc", streams: false }],
-  ["message/stream", { dialect: "0.3-jsonrpc", streams: true }],
-]);
+const METHODS = new Map(
+  Object.entries({
+    send: ["SendMessage", "message/send"],
+    stream: ["SendStreamingMessage", "message/stream"],
+    get: ["GetTask", "tasks/get"],
+    cancel: ["CancelTask", "tasks/cancel"],
+    subscribe: ["SubscribeToTask", "tasks/resubscribe"],
+  }).flatMap(([operation, [name, oldName]]) => [
+    [name, { operation, dialect: "1.0-jsonrpc" }],
+    [oldName, { operation, dialect: "0.3-jsonrpc" }],
+  ]),
+);
+const NO_CALL = "the request neither sends a message nor reads a task";
 const ANY_METHOD = /Message$|Task|AgentCard$|^(message|tasks|agent)\//;
 const RPC_MEMBERS = ["jsonrpc", "id", "method", "params"];
 const ADDRESS_MEMBERS = ["contextid", "taskid", "referencetaskids"];
 const PLAIN_URL = /^https?:\/\/(?:[\w.~-]+|\[[\da-f:.]+\])(?::(\d{1,5}))?(\/[^?#\0- ]*)?$/i;
-// The first that fits a path counts. Only those with a verb send a message.
-const POSTED_ROUTE =
-  /\/(?:message:(send|stream)|tasks\/[^/]+?(:cancel|:subscribe|\/pushNotificationConfigs(?:\/[^/]+)?)?)\/?$/iu;
+const ROUTE =
+  /\/(?:message:(send|stream)|tasks\/([^/]+?)(?::(cancel|subscribe)|(\/pushNotificationConfigs(?:\/[^/]+)?))?)\/?$/iu;
 const MAX_TENANT = 2048;
 
 const has = (holder, ...names) => isObject(holder) && names.some((name) => name in holder);
+const isSending = ({ operation }) => operation === "send" || operation === "stream";
 const isBoolean = (value) => typeof value === "boolean";
 
 /** URL parsers differ, so only the form in which a client saves one is read. */
@@ -38,18 +45,21 @@ function pathOf(url) {
 }
 
 /** For HTTP+JSON, or else undefined. */
-function routeOf(path, version) {
+function routeOf(path, version, hasBody) {
   const loose = path
     .replace(/;[^/]*/g, "")
     .replace(/[/\\]+/g, "/")
     .replace(/(?<![/ \t\r\n])[/ \t\r\n]+$/, "");
-  const match = [path, loose].map((each) => POSTED_ROUTE.exec(each)).find((each) => each?.[1] || each?.[2]);
-  if (!match) return undefined;
-  insist(match[1], "the request sends no message");
-  const base = match.input.slice(0, match.index);
-  const isOld = /\/v1$/i.test(base) && !version.startsWith("1");
-  const streams = folded(match[1]) === "stream";
-  return { dialect: isOld ? "0.3-rest" : "1.0-rest", streams, prefix: isOld ? base.slice(0, -3) : base };
+  const isPosted = hasBody || /:(send|stream|cancel)\/?$/iu.test(path);
+  for (const match of [path, loose].map((each) => ROUTE.exec(each)).filter(Boolean)) {
+    const [, sending, taskId, verb, config] = match;
+    insist(!config, NO_CALL);
+    const operation = folded(sending ?? verb ?? "get");
+    if (operation !== "subscribe" && isPosted === (operation === "get")) continue;
+    const base = match.input.slice(0, match.index);
+    const isOld = /\/v1$/i.test(base) && !version.startsWith("1");
+    return { operation, taskId, dialect: isOld ? "0.3-rest" : "1.0-rest", prefix: isOld ? base.slice(0, -3) : base };
+  }
 }
 
 function mayBePush(body) {
@@ -70,16 +80,22 @@ function mayBeRpc(body) {
 }
 
 function callOf(route, body) {
-  const [method, ambiguous] = [SENDING_METHODS.get(body.method), "the request could be taken for two different calls"];
-  insist(route || method, "the request sends no message");
+  const [method, ambiguous] = [METHODS.get(body.method), "the request could be taken for two different calls"];
+  insist(route ? !(isSending(route) && isEmpty(body)) : method, NO_CALL);
   insist(!(isObject(body.result) && mayBePush(body.result)), ambiguous);
-  if (route && !(method && Object.keys(body).every((name) => RPC_MEMBERS.includes(name)))) {
-    insist(!mayBeRpc(body) && (route.dialect === "0.3-rest" || body.request == null), ambiguous);
-    return { ...route, params: body, mayBlock: !route.streams, mayPoll: true };
+  const isOnlyRpc = method && isSending(method) && Object.keys(body).every((name) => RPC_MEMBERS.includes(name));
+  if (route && !(isSending(route) && isOnlyRpc)) {
+    const hasTwin = isSending(route)
+      ? route.dialect === "1.0-rest" && body.request != null
+      : mayBePush(without(body, "metadata"));
+    insist(!mayBeRpc(body) && !hasTwin, ambiguous);
+    return { ...route, params: body, mayPoll: true };
   }
   insist(!mayBePush(body), ambiguous);
-  const [params, streams] = [objectIn(inExactCase(body), "params"), method.streams || Boolean(route?.streams)];
-  return { dialect: method.dialect, streams, prefix: "", params, mayBlock: !method.streams, mayPoll: !route };
+  const params = objectIn(inExactCase(body), "params");
+  const taskId = isSending(method) ? undefined : stringIn(params, "id");
+  insist(taskId !== "", NO_CALL);
+  return { ...method, taskId, params, prefix: "", mayPoll: !route };
 }
 
 function asksToWait(params, dialect) {
@@ -89,14 +105,17 @@ function asksToWait(params, dialect) {
     : !member(asked, "returnImmediately", isBoolean);
 }
 
-/** The call, with its message's `parts`, and the `digest` and the `address` that a receipt must list for it. */
+/** The call. One that sends a message has its `parts`, and the `digest` and `address` that a receipt must list. */
 export async function readRequest(url, version, body) {
-  const { dialect, streams, prefix, params, mayBlock, mayPoll } = callOf(routeOf(pathOf(url), version), body);
+  const route = routeOf(pathOf(url), version, !isEmpty(body));
+  const { operation, dialect, prefix, params, taskId, mayPoll } = callOf(route, body);
+  const streams = operation === "subscribe" || operation === "stream" || route?.operation === "stream";
   const message = member(params, "message", isObject, dialect === "0.3-rest" ? "request" : "message") ?? objectOf();
   [params, params.message, params.request].filter(isObject).forEach(inExactCase);
   const inPath = prefix.replace(/^\/+|(?<!\/)\/+$/g, "");
   insist(!isLongerThan(inPath, MAX_TENANT), "the tenant is too long");
   if (!inPath && dialect.startsWith("1.0")) idIn(params, "tenant");
+  if (taskId) return { dialect, streams, taskId, mayPoll, isBare: !streams };
   const [messageId, parts] = [stringIn(message, "messageId"), messageParts(message, dialect)];
   const isGiven = (value) => value !== null && value !== "" && !(Array.isArray(value) && !value.length);
   const facts = {
@@ -112,7 +131,7 @@ export async function readRequest(url, version, body) {
   return {
     ...{ dialect, streams, prefix, mayPoll, messageId, parts },
     taskId: stringIn(message, "taskId"),
-    blocks: mayBlock && asksToWait(params, dialect),
+    blocks: operation === "send" && asksToWait(params, dialect),
     signature: isObject(params.metadata) ? params.metadata[`${RECEIPT_KEY}/caller`] : undefined,
     digest: facts.request,
     address: await digest({ ...facts, path: prefix.split("/").at(-1) }),
@@ -138,6 +157,10 @@ function addressProblem({ receipt, not_checked }, call) {
 
 /** For a VALID verdict, in which it notes what stays open. */
 export function requestProblems(verdict, call) {
+  if (!call.digest) {
+    verdict.not_checked.push("which request the task answers");
+    return [];
+  }
   const listed = evidenceIn(verdict.receipt, "a2a.request");
   if (!listed.includes(call.digest))
     return [["REQUEST_MISMATCH", "the receipt does not answer the message that was sent"]];

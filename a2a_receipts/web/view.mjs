@@ -1,4 +1,4 @@
-// Folds an agent's events into one task, and gives what a receipt must claim for it. What is ambiguous throws Malformed.
+// Folds an agent's events into one task, and gives what a receipt must claim for it. Ambiguity throws Malformed.
 import { canonicalText, digest } from "./canonical.mjs";
 import { PAUSED, TERMINAL, idIn, stateOf, statusMessageOf } from "./events.mjs";
 import { artifactParts, insist, isEmpty, member, messageParts } from "./parts.mjs";
@@ -109,7 +109,7 @@ export class TaskView {
     return { detail: this.state, evidence: await digest(facts) };
   }
 
-  /** For a2a.messages and a2a.details, in a receipt that lists these requests. Undefined if there is nothing to bind. */
+  /** For a2a.messages and a2a.details, in a receipt that lists these requests. Either may be undefined. */
   async furtherDigests(listed) {
     const messages = await this.said.digest(this.#contextId, listed);
     if (this.kind !== "task") return { messages };

@@ -10,10 +10,23 @@ from a2a_receipts.ledger.sql import SqlLedger
 from . import DID
 from .callers import signing_agent, speller_app
 from .command_line import run
-from .scripted_agent import CARD, DIALECTS, Answer, ScriptedAgent, encode, hello
+from .scripted_agent import CARD, DIALECTS, METHODS, OPERATIONS, Answer, ScriptedAgent, encode, hello
 from .shells import serve_behind
 
 ODD = '<img src=x onerror="alert(1)">\u202e\nsecond line'
+
+READS = {"get": "polled", "cancel": "progress", "subscribe": "resumed-stream"}  # and whose last reply each is given
+
+
+def as_read(file, dialect, operation, task_id):
+    """As a client keeps a task whose message it lacks."""
+    if "rpc" in dialect:
+        method = METHODS[dialect][OPERATIONS.index(operation)]
+        request = {"body": {"jsonrpc": "2.0", "id": 1, "method": method, "params": {"id": task_id}}}
+    else:
+        url = f"{file['request']['url'].rpartition('/')[0]}/tasks/{task_id}:{operation}"
+        request = {"url": url.removesuffix(":get"), "body": {}}
+    return file | {"request": file["request"] | request, "replies": file["replies"][-1:]}
 
 
 def said(text):
@@ -119,10 +132,11 @@ class SavedCalls:
                 await self.save(f"official-resumed-{name}", url, *how, "--task", task_id, text="t-wo")
 
     async def record_scripts(self, agent, url):
-        def save(name, *more):
-            return self.save(f"{agent.dialect}-{name}", url, *more)
+        async def save(name, *more):
+            ids[name] = await self.save(f"{agent.dialect}-{name}", url, *more)
+            return ids[name]
 
-        is_new = agent.dialect.startswith("1")
+        is_new, ids = agent.dialect.startswith("1"), {}
         for name, how in (("whole", []), ("stream", ["--stream"])):
             for agent.script in (hello, in_tokens, revising, *[with_data] * is_new, asking):
                 task_id = await save(f"{agent.script.__name__}-{name}", *how)
@@ -143,6 +157,9 @@ class SavedCalls:
             agent.tasks[task["id"]], agent.event = task | late, ("task", task | {"history": history})
             await save(name)
         await save("signed", "--identity", self.folder / "caller", "--acknowledge")
+        for operation, name in READS.items():
+            file = self.files[f"{agent.dialect}-{name}"]
+            self.files[f"{agent.dialect}-{operation}"] = as_read(file, agent.dialect, operation, ids[name])
         if is_new:
             agent.tenant = {"tenant": "acme"}
             await save("tenant")

@@ -11,6 +11,7 @@ from random import Random
 import pytest
 from support import DID, ROOT, mutations
 from support.command_line import issue, json_lines, run
+from support.saved_calls import READS
 from support.verifiers import by_javascript, by_standalone, refusals
 
 from a2a_receipts import Identity
@@ -96,7 +97,8 @@ def test_on_every_kind_of_call(calls, tmp_path):
         for each in calls.files.values()
     ]
     found = agreed([*calls.files.values(), *first_versions], tmp_path, calls.documents)
-    assert all(each["accepted"] and each["asked"] and each["answer"] for each in found)
+    assert all(each["accepted"] and each["answer"] for each in found)
+    assert sum(each["asked"] is None for each in found) == 2 * 4 * len(READS)
     assert {each["kind"] for each in found} == {"task", "message", "pause"}
     assert sum(each["callers"] == [(calls.caller.did, [])] * 2 for each in found) == 4
     forms = Counter(name for each in calls.files.values() for reply in each["replies"] for name in reply)
@@ -184,6 +186,17 @@ def test_a_polled_answer_is_held_to_the_message_whatever_tenant_that_names(calls
     params_of(file)["tenant"] = "acme"
     params_of(file)["message"]["parts"] = [{"text": "Pay 900"}]
     assert agreed([file], tmp_path, calls.documents)[0]["refusals"] == {"REQUEST_MISMATCH"}
+
+
+def test_odd_members_and_ids_get_a_verdict(calls, tmp_path):
+    renamed, padded, polled = (
+        deepcopy(calls.files[f"1.0-rest-{name}"]) for name in (*["in_tokens-stream"] * 2, "polled")
+    )
+    params_of(renamed)["message"]["message_id"] = params_of(renamed)["message"].pop("messageId")
+    padded["request"]["body"]["params"] = 1
+    polled["replies"][0]["body"]["task"]["id"] = "\ud800"
+    found = agreed([renamed, padded, polled], tmp_path, calls.documents)
+    assert [(each["result"], each["accepted"]) for each in found] == [("VALID", True)] * 2 + [("INVALID", False)]
 
 
 def test_a_later_turn_without_its_first_chunk_still_shows_all_that_was_signed(calls, tmp_path):
@@ -287,17 +300,19 @@ def signed_as_shown(random, file, calls):
     file, rules = json.loads(json.dumps(file)), [{"type": "a2a.rules"}] * (random.random() < 0.8)
     with suppress(Malformed):
         request, _ = read_transcript(file)
-        call, asked = request.read(), read_asked(request.read_whole())
+        call, asked = request.read(), [read_asked(request.read_whole())] if request.read().sends else []
         for place, reply in enumerate(file["replies"]):
             stream = TaskView(100, call.task_id, begins=call.begins)
             for value in reply.get("events", [reply.get("body")]):
-                stream.apply(event := read_event(value, call.dialect, bare_task=place > 0))
+                stream.apply(
+                    event := read_event(value, call.dialect, bare_task=place > 0 or not (call.sends or call.streams))
+                )
                 view = stream.closing or stream
                 if view.outcome and not view.whole and call.task_id and "body" in reply.get("fetched", ()):
                     view.complete(read_event(reply["fetched"]["body"], call.dialect, bare_task=True))
                 if view.ended or view.is_pause or "body" in reply:
-                    further = view.further_digests([asked.digest], of_outcome=bool(view.outcome))
-                    claims = [view.statement(), asked.claim(), *rules]
+                    further = view.further_digests([each.digest for each in asked], of_outcome=bool(view.outcome))
+                    claims = [view.statement(), *(each.claim() for each in asked), *rules]
                     claims += [{"type": kind, "evidence_sha256": each} for kind, each in further.items()]
                     event.body["metadata"] = {
                         SLOT if view.outcome else REPLY_SLOT: issue(calls.identity, view.task_id, claims)

@@ -44,7 +44,7 @@ def artifact_passages(events: list[Event]) -> list[list[Object]]:
     return [*passages.values()]
 
 
-def spoken_passage(events: list[Event], asked_id: str) -> list[Object]:
+def spoken_passage(events: list[Event], asked_id: str | None) -> list[Object]:
     """The agent's messages as one passage, since some agents send one for each token."""
     spoken: list[tuple[Any, list[Object]]] = []
     for event in (each for each in events if each.kind != "artifact-update"):
@@ -58,10 +58,10 @@ def spoken_passage(events: list[Event], asked_id: str) -> list[Object]:
         if latest and (item := (latest.get("messageId"), shown_parts(latest, event))) not in shown[-1:]:
             shown.append(item)
         spoken += shown[len(spoken) :] if event.kind == "task" and shown[: len(spoken)] == spoken else shown
-    return [part for message_id, parts in spoken if message_id != asked_id for part in parts]
+    return [part for message_id, parts in spoken if asked_id is None or message_id != asked_id for part in parts]
 
 
-def answer_passages(events: list[Event], receipt: Object, asked_id: str) -> list[list[Object]]:
+def answer_passages(events: list[Event], receipt: Object, asked_id: str | None) -> list[list[Object]]:
     """There are none if the agent spoke only in messages that its receipt does not cover."""
     if events[0].kind == "message":
         return [shown_parts(events[0].body, events[0])]

@@ -108,7 +108,8 @@ def content_of(file: Object, parts: list[Verdict], exchange: Exchange | None, tr
     if request.signature is not None:
         shown["caller"] = check_request_signature(request, answer, trust)
     said = answer_passages(exchange.events, answer["receipt"], request.message_id)
-    return shown | {"asked": passages_text([request.parts]), "answer": passages_text(said) if said else None}
+    asked = passages_text([request.parts]) if request.digest else None
+    return shown | {"asked": asked, "answer": passages_text(said) if said else None}
 
 
 def verify_evidence(data: bytes, trust: Trust, dialect: str | None = None) -> Verdict:

@@ -1,4 +1,4 @@
-"""Follows one message through its replies, as a strict client does. All that a reply shows must be signed."""
+"""Follows one call through its replies, as a strict client does. All that a reply shows must be signed."""
 
 import re
 from contextlib import suppress
@@ -16,7 +16,7 @@ from .verdicts import Verdict, refuse, stopped
 from .view import View
 
 # Put into a URL, such an id would lead the next poll to another task.
-LEAVES_ITS_URL = re.compile(r"[/\\?#%\0-\x1f]| \Z|\A\.\.?\Z|:(cancel|subscribe)\Z", re.I)
+LEAVES_ITS_URL = re.compile(r"[/\\?#%\0-\x1f\ud800-\udfff]| \Z|\A\.\.?\Z|:(cancel|subscribe)\Z", re.I)
 CUT_SHORT = "the stream ended before the task did"
 MAY_BE_OLD = "that this pause is not the one which your message answered"
 
@@ -88,7 +88,7 @@ class Exchange:
             return self.conclude(reply)
         if self.view.kind == "pause":
             found = self.on_reply(event)
-            found["not_checked"] += [MAY_BE_OLD] if self.call.streams and self.call.task_id else []
+            found["not_checked"] += [MAY_BE_OLD] if self.call.streams and self.call.digest and self.call.task_id else []
             return found
         need(not self.call.streams, CUT_SHORT, "NO_RECEIPT")
         is_too_early = has_content(event) and (self.call.blocks or self.view.state == "unknown")
@@ -103,7 +103,7 @@ class Exchange:
             if self.view.kind == "pause":
                 pause = self.on_reply(event)
                 # A later turn may open with the task as it waited. That needs a receipt only if nothing follows.
-                reopens = event.kind == "task" and self.call.task_id and len(self.events) == 1
+                reopens = event.kind == "task" and self.call.digest and self.call.task_id and len(self.events) == 1
                 pause["not_checked"] += [MAY_BE_OLD] if reopens else []
                 if not (reopens and "receipt" not in pause and pause["result"] == "INVALID"):
                     accepted(pause)
@@ -116,6 +116,7 @@ class Exchange:
         view = self.view
         need(view.kind != "error", f"the agent answered with an error (HTTP {reply.status:g})", "NO_RECEIPT")
         if view.kind == "message":
+            need(self.call.digest, "the reply is only a message, where a task is due", "NO_RECEIPT")
             return self.on_reply(self.events[0])
         last = self.events[-2 if view.closing else -1]
         first = accepted(self.on_task(view, last, last.receipt_in(SLOT), reply))

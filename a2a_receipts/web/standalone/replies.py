@@ -91,7 +91,7 @@ def whole_event(reply: Reply, call: Call) -> Event:
     value = parse_traffic(reply.data)
     if has_failed and not shows_payload(value):
         return ERROR
-    event = read_event(value, call.dialect, bare_task=not call.digest)
+    event = read_event(value, call.dialect, bare_task=not (call.digest or call.streams))
     may_be_error = call.dialect in (RPC_1, RPC_03) or call.streams
     need(event is not ERROR or may_be_error, "a reply holds an error, but its status says success")
     need(not event.kind.endswith("update"), "a reply is one event of a stream, where a task is due")

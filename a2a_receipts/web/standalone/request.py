@@ -1,8 +1,8 @@
-"""The request that sent a message, and whether a receipt answers it."""
+"""The request that sent a message or read a task, and whether a receipt answers it."""
 
 import re
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
@@ -14,23 +14,27 @@ from .receipts import claims_of
 from .said import digests_of
 from .verdicts import Verdict, refuse
 
-SENDING_METHODS = {
-    "SendMessage": RPC_1,
-    "SendStreamingMessage": RPC_1,
-    "message/send": RPC_03,
-    "message/stream": RPC_03,
+OPERATIONS, SENDING = ("send", "stream", "get", "cancel", "subscribe"), ("send", "stream")
+METHODS = {
+    name: (dialect, operation)
+    for dialect, names in (
+        (RPC_1, "SendMessage SendStreamingMessage GetTask CancelTask SubscribeToTask"),
+        (RPC_03, "message/send message/stream tasks/get tasks/cancel tasks/resubscribe"),
+    )
+    for name, operation in zip(names.split(), OPERATIONS, strict=True)
 }
 PLAIN_URL = re.compile(r"https?://(?:[\w.~-]+|\[[\da-f:.]+\])(?::(\d{1,5}))?(/[^?#\0- \ud800-\udfff]*)?", re.I | re.A)
-# The first that fits a path counts. Only those with a verb send a message.
-POSTED_ROUTE = re.compile(
-    r"/(?:message:(send|stream)|tasks/[^/]+?(:cancel|:subscribe|/pushNotificationConfigs(?:/[^/]+)?)?)/?\Z", re.I
+ROUTE = re.compile(
+    r"/(?:message:(send|stream)|tasks/([^/]+?)(?::(cancel|subscribe)|(/pushNotificationConfigs(?:/[^/]+)?))?)/?\Z", re.I
 )
+NO_CALL = "the request neither sends a message nor reads a task"
 TWO_CALLS = "the request could be taken for two different calls"
 
 
 class Route(NamedTuple):
     dialect: str
-    streams: bool
+    operation: str
+    task_id: str = ""  # of a call that reads one
     prefix: str = ""  # in HTTP+JSON, the path before the route and any /v1
 
 
@@ -40,17 +44,17 @@ class Call:
     task_id: str
     streams: bool = False
     blocks: bool = False
-    digest: str = ""  # of its message; a poll has none
+    digest: str = ""  # of its message, if it sends one
 
 
 @dataclass(kw_only=True)
 class Request(Call):
-    message_id: str
-    parts: list[Object]
-    prefix: str
-    address: str
-    tenantless: str  # the address, were the prefix to name no tenant
-    signature: Any
+    message_id: str | None = None
+    parts: list[Object] = field(default_factory=list)
+    prefix: str = ""
+    address: str = ""
+    tenantless: str = ""  # the address, were the prefix to name no tenant
+    signature: Any = None
     may_poll: bool = True
 
 
@@ -64,13 +68,15 @@ def path_of(url: str) -> str:
     raise Stop("MALFORMED", "the request's url is not a plain one; a2a-receipts verify may read it")
 
 
-def route_of(path: str, version: str) -> Route | None:
+def route_of(path: str, version: str, *, has_body: bool) -> Route | None:
+    is_posted = has_body or bool(re.search("(?i):(send|stream|cancel)/?$", path))
     for spelling in (path, re.sub(r"[/\\]+", "/", re.sub(";[^/]*", "", path)).rstrip("/ \t\r\n")):
-        if (found := POSTED_ROUTE.search(spelling)) and any(found.groups()):
-            need(found[1], "the request sends no message")
-            base, streams = spelling[: found.start()], found[1].casefold() == "stream"
+        if found := ROUTE.search(spelling):
+            need(not found[4], NO_CALL)
+            base, operation = spelling[: found.start()], (found[1] or found[3] or "get").casefold()
             is_old = base.lower().endswith("/v1") and not version.startswith("1")
-            return Route(REST_03, streams, base[:-3]) if is_old else Route(REST_1, streams, base)
+            if operation == "subscribe" or is_posted != (operation == "get"):
+                return Route(REST_03 if is_old else REST_1, operation, found[2] or "", base[:-3] if is_old else base)
     return None
 
 
@@ -97,16 +103,22 @@ def may_be_rpc(body: Object) -> bool:
 
 
 def read_request(url: str, version: str, body: Object) -> Request:
-    route, method = route_of(path_of(url), version), body.get("method")
-    rpc = SENDING_METHODS.get(method) if type(method) is str else None
-    need(route or rpc, "the request sends no message")
+    route, method = route_of(path_of(url), version, has_body=bool(body)), body.get("method")
+    dialect, operation = METHODS.get(method if type(method) is str else "", ("", ""))
+    need((body or route.task_id) if route else operation, NO_CALL)
     need(not may_be_push(body.get("result")), TWO_CALLS)
-    if route and not (rpc and body.keys() <= {"jsonrpc", "id", "method", "params"}):
-        need(not may_be_rpc(body) and (route.dialect == REST_03 or body.get("request") is None), TWO_CALLS)
-        return request_of(route, body, may_block=not route.streams)
+    is_only_rpc = operation in SENDING and body.keys() <= {"jsonrpc", "id", "method", "params"}
+    if route and (route.task_id or not is_only_rpc):
+        has_two_messages = route.dialect == REST_1 and body.get("request") is not None
+        has_twin = may_be_push(body | {"metadata": None}) if route.task_id else has_two_messages
+        need(not (may_be_rpc(body) or has_twin), TWO_CALLS)
+        return request_of(route, body)
     need(not may_be_push(body), TWO_CALLS)
-    streams, params = "stream" in str(method).lower(), member(exact_case(body), "params", dict)
-    request = request_of(Route(str(rpc), streams or bool(route and route.streams)), params, may_block=not streams)
+    params = member(exact_case(body), "params", dict)
+    task_id = "" if operation in SENDING else member(params, "id", str)
+    need(task_id or operation in SENDING, NO_CALL)
+    request = request_of(Route(dialect, operation, task_id), params)
+    request.streams |= route is not None and route.operation == "stream"
     request.may_poll = route is None
     return request
 
@@ -117,13 +129,16 @@ def asks_to_wait(params: Object, dialect: str) -> bool:
     return bool(member(asked, "blocking", bool) if is_old else not member(asked, "returnImmediately", bool))
 
 
-def request_of(route: Route, params: Object, *, may_block: bool) -> Request:
-    dialect, streams, prefix = route
+def request_of(route: Route, params: Object) -> Request:
+    dialect, operation, task_id, prefix = route
+    streams = operation in ("stream", "subscribe")
     message = member(params, "message", dict, "request" if dialect == REST_03 else "")
     for holder in (params, params.get("message"), params.get("request")):
         exact_case(holder if type(holder) is dict else {})
     tenant = prefix.strip("/") or (member(params, "tenant", str) if dialect in (RPC_1, REST_1) else "")
     need(len(tenant) <= MAX_ID, "the tenant is too long")
+    if task_id:
+        return Request(dialect, task_id, streams)
     message_id, parts = member(message, "messageId", str), message_parts(message, dialect)
     given = [[name.casefold().replace("_", ""), message[name]] for name in sorted(message)]
     facts = {
@@ -141,7 +156,7 @@ def request_of(route: Route, params: Object, *, may_block: bool) -> Request:
         dialect,
         member(message, "taskId", str),
         streams,
-        may_block and asks_to_wait(params, dialect),
+        operation == "send" and asks_to_wait(params, dialect),
         said,
         message_id=message_id,
         parts=parts,
@@ -153,6 +168,9 @@ def request_of(route: Route, params: Object, *, may_block: bool) -> Request:
 
 
 def bind_request(found: Verdict, request: Request) -> Verdict:
+    if not request.digest:
+        found["not_checked"].append("which request the task answers")
+        return found
     listed = claims_of(receipt := found["receipt"], "a2a.request")
     ours = [each for each in listed if each.get("evidence_sha256") == request.digest]
     if not ours:
