@@ -1,6 +1,7 @@
 """This process's counters, in Prometheus's text format. docs/operations.md lists them."""
 
 from collections import Counter
+from collections.abc import Collection
 
 from .base import telemetry
 from .format.results import INVALID, RESULTS
@@ -55,14 +56,25 @@ def prometheus_text(**gauges: float) -> str:
     return text_of(telemetry.counters, **gauges)
 
 
-def text_of(counts: Counts, **gauges: float) -> str:
+def text_of(counts: Counts, agents: Collection[str] = (), /, **gauges: float) -> str:
+    """`agents` are the names in a proxy that has several."""
+    zeros = _ZEROS
+    if agents:
+        zeros = {
+            (name, labels if name == "workers_ended" else (*labels, ("agent", agent))): 0
+            for name, labels in _ZEROS
+            for agent in agents
+        }
     lines, previous = [], None
-    for (name, labels), value in sorted({**_ZEROS, **counts}.items()):
+    for (name, labels), value in sorted({**zeros, **counts}.items()):
         if name != previous:
             lines.append(f"# TYPE a2a_receipts_{name}_total counter")
         shown = ",".join(f'{label}="{text}"' for label, text in labels)
         lines.append(f"a2a_receipts_{name}_total{f'{{{shown}}}' if shown else ''} {value}")
         previous = name
-    for name, level in (telemetry.gauges | gauges).items():
-        lines += [f"# TYPE a2a_receipts_{name} gauge", f"a2a_receipts_{name} {level}"]
+    for series, level in sorted((telemetry.gauges | gauges).items(), key=lambda each: each[0].partition("{")):
+        if (name := series.partition("{")[0]) != previous:
+            lines.append(f"# TYPE a2a_receipts_{name} gauge")
+        lines.append(f"a2a_receipts_{series} {level}")
+        previous = name
     return "".join(line + "\n" for line in lines)

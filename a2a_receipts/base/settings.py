@@ -3,7 +3,7 @@
 import difflib
 import tomllib
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import MISSING, fields, is_dataclass
 from pathlib import Path
 from types import NoneType, UnionType
@@ -20,6 +20,7 @@ _WORDS = {
     float: "a number",
     bool: "true or false",
 }
+_TRUTHS = {"true": True, "1": True, "false": False, "0": False}
 
 
 def _read_toml(path: Path) -> dict[str, Any]:
@@ -45,10 +46,46 @@ def read_with_flags(path: Path | None, version: int, flags: dict[str, Any]) -> d
     table = _read_toml(path) if path else {}
     if path:
         _check_version(table, path, version)
-    for name, value in flags.items():
-        mergeable = isinstance(value, dict) and isinstance(table.get(name), dict)
-        table[name] = table[name] | value if mergeable else value
-    return table
+    return merged(table, flags)
+
+
+def merged(under: Any, over: Any) -> Any:
+    """Tables are joined name by name. Any other value replaces what was there."""
+    if isinstance(under, dict) and isinstance(over, dict):
+        return under | {name: merged(under.get(name), value) for name, value in over.items()}
+    return over
+
+
+def settings_of(kind: type) -> Iterator[tuple[tuple[str, ...], Any]]:
+    """The place and the type of each setting, through the tables that have fixed names."""
+    hints = get_type_hints(kind)
+    for field in fields(kind):
+        hint = _without_none(hints[field.name])
+        if isinstance(hint, type) and is_dataclass(hint):
+            yield from (((field.name, *place), inner) for place, inner in settings_of(hint))
+        elif get_origin(hint) is not Mapping:
+            yield (field.name,), hint
+
+
+def from_text(hint: Any, text: str, folder: Path, where: str) -> Any:
+    """A setting as the environment gives it: without quotes, and a list divided by commas or spaces."""
+    value: Any = text
+    if get_origin(hint) is Sequence:
+        if not (value := text.replace(",", " ").split()) or text.startswith("["):
+            raise ConfigError(f"{where} must be one or more values with commas between them, and no brackets")
+        return value
+    if hint is bool:
+        value = _TRUTHS.get(text.lower(), text)
+    elif hint in (int, float):
+        with suppress(ValueError):
+            value = hint(text)
+    return _convert(hint, value, folder, where)
+
+
+def _without_none(hint: Any) -> Any:
+    if get_origin(hint) in (Union, UnionType):
+        (hint,) = (each for each in get_args(hint) if each is not NoneType)
+    return hint
 
 
 @contextmanager
@@ -77,8 +114,7 @@ def build(kind: type[T], table: Any, folder: Path, where: str = "") -> T:
 
 
 def _convert(hint: Any, value: Any, folder: Path, where: str) -> Any:
-    if get_origin(hint) in (Union, UnionType):
-        (hint,) = (each for each in get_args(hint) if each is not NoneType)
+    hint = _without_none(hint)
     origin, arguments = get_origin(hint), get_args(hint)
     if isinstance(hint, type) and is_dataclass(hint):
         return build(hint, value, folder, where)

@@ -5,24 +5,52 @@ import logging
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextvars import Context, ContextVar
 from functools import cache
 from typing import Any
 
 log = logging.getLogger("a2a_receipts")
 
-# Label values come from fixed sets in our own code, never from traffic. metrics.COUNTERS lists them.
+# Label values come from fixed sets in our own code or from the settings, never from traffic. metrics.COUNTERS lists them.
 counters: Counter[tuple[str, tuple[tuple[str, str], ...]]] = Counter()
 gauges: dict[str, float] = {}
 _NO_SPAN = nullcontext()
+_agent = ContextVar("a2a_receipts.agent", default="")
+
+
+@contextmanager
+def about(agent: str) -> Iterator[None]:
+    """In a proxy with several agents, what is counted and logged within names this one."""
+    token = _agent.set(agent)
+    try:
+        yield
+    finally:
+        _agent.reset(token)
+
+
+def fresh_context() -> Context:
+    """For work that outlasts a request. It keeps nothing of the request's but the agent's name."""
+    context = Context()
+    context.run(_agent.set, _agent.get())
+    return context
+
+
+def set_gauges(**levels: float) -> None:
+    label = f'{{agent="{agent}"}}' if (agent := _agent.get()) else ""
+    gauges.update({name + label: level for name, level in levels.items()})
 
 
 def count(name: str, **labels: str) -> None:
+    if agent := _agent.get():
+        labels["agent"] = agent
     counters[name, tuple(labels.items())] += 1
 
 
 def event(level: int, name: str, **fields: Any) -> None:
     """Logs one line of `name key="value" ...`. The record also has `event` and `fields`, for structured handlers."""
     if log.isEnabledFor(level):
+        if agent := _agent.get():
+            fields["agent"] = agent
         pairs = " ".join(f"{key}={json.dumps(value)}" for key, value in fields.items())
         log.log(level, "%s %s", name, pairs, extra={"event": name, "fields": fields})
 

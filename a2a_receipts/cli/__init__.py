@@ -55,6 +55,17 @@ class _Parser(argparse.ArgumentParser):
         super().error(_masked(message))
 
 
+class _Version(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
+        from importlib.metadata import PackageNotFoundError, version  # slow to import
+
+        try:
+            print(f"a2a-receipts {version('a2a-receipts')}")
+        except PackageNotFoundError:
+            parser.error("this copy is not installed, so it has no version")
+        parser.exit()
+
+
 def complain(problem: str) -> None:
     print(f"a2a-receipts: {printable(_masked(problem), 2000)}", file=sys.stderr)
 
@@ -73,6 +84,7 @@ def _with_keys_attached(words: Sequence[str]) -> list[str]:
 def main(argv: Sequence[str] | None = None) -> int:
     words = _with_keys_attached(sys.argv[1:] if argv is None else argv)
     parser = _Parser("a2a-receipts", description="Signed receipts for A2A agents.", epilog=_EXIT_CODES)
+    parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for name, summary in _COMMANDS.items():
         command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)

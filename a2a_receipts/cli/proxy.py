@@ -3,12 +3,23 @@
 import argparse
 import os
 from dataclasses import fields, replace
+from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
+from yarl import URL
+
+from ..base.encoding import printable
+from ..base.environment import is_set
+from ..interceptor import Interceptor
 from ..ledger.database import resolve_location
-from ..proxy.config import ProxyConfig, load_config
-from ..proxy.server import MakeGuard, run_proxy
+from ..ledger.sql import SqlLedger
+from ..proxy.config import ProxyConfig, load_config, require_distinct
+from ..proxy.opening import MakeGuard, check_agents
+from ..proxy.server import run_proxy
+from ..proxy.variables import CONFIG_VARIABLE
+from ..verify.expectations import Expectations
 from . import ACCEPTED
 from .logs import log_to_stderr
 from .trust_options import add_policy_options, add_resolver_options, trust_settings
@@ -21,7 +32,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--workers", type=int, metavar="N", help="serve from this many processes, such as one a core (default: 1)")
     add("--identity", type=Path, metavar="DIR", help="the folder made by init (default: identity)")
     add("--public-url", metavar="URL", help="where callers reach the proxy, if not at --listen")
-    add("--config", type=Path, metavar="TOML", help="a settings file; flags win over it")
+    add("--config", type=Path, metavar="TOML", help="a settings file; flags and A2A_RECEIPTS_* variables win over it")
+    add("--check", action="store_true", help="check the settings, keys and ledger, and exit without serving")
     add("--mode", choices=("observe", "refuse", "require"), help="what to do about incoming receipts (default: refuse)")
     add("--ledger", metavar="PATH_OR_URL", help="an SQLite file or a postgresql:// URL (default: receipts.db)")
     add(
@@ -51,22 +63,53 @@ def run(args: argparse.Namespace) -> int:
         flags["ledger"] = resolve_location(args.ledger)
     tables = {"trust": trust_settings(args), "tls": {"cert_file": args.cert_file, "key_file": args.key_file}}
     flags |= {name: given for name, table in tables.items() if (given := _given(table))}
-    config = load_config(args.config, flags)
-    if config.identity is None and "A2A_RECEIPTS_KEY" not in os.environ:
+    log_to_stderr(args.log_format or "json", "info")  # until the settings say otherwise
+    named = os.environ.get(CONFIG_VARIABLE)
+    config = load_config(args.config or (Path(named) if named else None), flags)
+    if config.identity is None and not is_set("A2A_RECEIPTS_KEY"):
         config = replace(config, identity=Path("identity"))
     log_to_stderr(config.log_format, config.log_level)
-    run_proxy(config, _gate(config.gate) if config.gate else None)
+    if args.check:
+        _check(config)
+    else:
+        run_proxy(config, _gates(config))
     return ACCEPTED
 
 
-def _gate(path: Path) -> MakeGuard:
-    """Only a gated proxy loads the Seals' code."""
+def _check(config: ProxyConfig) -> None:
+    if config.tls:
+        config.tls.context()
+    with TemporaryDirectory() as folder:
+        agents = check_agents(config, _gates(config, Path(folder)))
+    for name, own in config.served.items():
+        did, url = agents[name].identity.did, agents[name].public_url
+        ledger = "in PostgreSQL" if "://" in own.ledger else own.ledger
+        facts = f"{url} leads to {own.upstream}, signed as {did}; mode {own.mode}, ledger {ledger}"
+        print(printable(f"{name or 'agent'}: {facts}", 4000))
+        if not Expectations(None, allow_messages=False, strict=True).is_at_home(URL(url), did):
+            print("  The DID does not name this URL, so callers who dial it should pin the issuer.")
+    print(f"The settings are usable. The proxy would listen on {config.listen}.")
+
+
+def _gates(config: ProxyConfig, scratch: Path | None = None) -> dict[str, MakeGuard]:
+    """Only a gated proxy loads the Seals' code. With `scratch`, the stores of alerts are made there."""
+    if not (files := {name: own.gate for name, own in config.served.items() if own.gate}):
+        return {}
     from ..seal import Gate
-    from ..seal.config import load_gate_config
+    from ..seal.config import GateConfig, load_gate_config
     from ..seal.gate.guard import GateGuard
 
-    settings = load_gate_config(path)
-    return lambda agent, ledger: GateGuard(Gate(settings, ledger, agent=agent.identity, verifier=agent.verifier))
+    def guard(settings: GateConfig, agent: Interceptor, ledger: SqlLedger) -> GateGuard:
+        if scratch:
+            settings = replace(settings, alerts=replace(settings.alerts, store=scratch / "alerts.db"))
+        return GateGuard(Gate(settings, ledger, agent=agent.identity, verifier=agent.verifier))
+
+    gates = {name: load_gate_config(path) for name, path in files.items()}
+    audiences = {name: (gate.tenant, gate.audience) for name, gate in gates.items()}
+    require_distinct(audiences, "audience in their gates, so one Seal could be spent at each")
+    stores = {name: gate.alerts.store.resolve() for name, gate in gates.items()}
+    require_distinct(stores, "alerts.store in their gates, so one's alerts could go to the other's people")
+    return {name: partial(guard, gate) for name, gate in gates.items()}
 
 
 def _given(values: dict[str, Any]) -> dict[str, Any]:

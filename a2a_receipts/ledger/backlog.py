@@ -4,7 +4,6 @@ import asyncio
 import logging
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from contextvars import Context
 from itertools import islice
 
 from ..base import telemetry
@@ -42,7 +41,7 @@ class Backlog:
         with suppress(RuntimeError):  # without an event loop, it is stored when the ledger is closed
             loop = asyncio.get_running_loop()
             if self._storing is None or self._storing.done() or self._storing.get_loop() is not loop:
-                self._storing = loop.create_task(self._store(), context=Context())
+                self._storing = loop.create_task(self._store(), context=telemetry.fresh_context())
 
     def take_all(self) -> list[Note]:
         return self._notes.take_all()

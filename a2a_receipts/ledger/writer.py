@@ -137,7 +137,7 @@ class Writer:
         with self._starting:
             if self._inbox is None:
                 self._inbox = _Inbox()
-                work = partial(self._work, self._inbox, self._thread)
+                work = partial(telemetry.fresh_context().run, self._work, self._inbox, self._thread)
                 self._thread = threading.Thread(target=work, name="a2a-receipts-ledger", daemon=True)
                 self._thread.start()
             if fits := len(self._inbox.jobs) < room:

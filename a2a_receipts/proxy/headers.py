@@ -20,6 +20,7 @@ _NOT_FOR_AGENT = re.compile(f"{_HOP_BY_HOP}|host|expect|{_WHO_SIGNED}", re.IGNOR
 _NOT_FOR_AGENT_FROM_STRANGER = re.compile(f"{_NOT_FOR_AGENT.pattern}|{_ABOUT_THE_CALLER}", re.IGNORECASE)
 # Alt-Svc would lead callers past the proxy.
 _NOT_FOR_CALLER = re.compile(f"{_HOP_BY_HOP}|alt-svc", re.IGNORECASE)
+_FROM_THE_ROOT = re.compile(r"/(?![/\\])")
 _ACCEPTS_GZIP = re.compile(r"(?:^|,)\s*gzip\s*(?:,|$|;\s*q\s*=\s*(?:1|0\.0*[1-9]))", re.IGNORECASE)
 
 
@@ -66,14 +67,17 @@ def _about_this_hop(peer: str, public: URL) -> tuple[tuple[str, str], ...]:
     )
 
 
-def for_caller(headers: MultiMapping[str], upstream: URL, public_url: str) -> CIMultiDict[str]:
+def for_caller(headers: MultiMapping[str], upstream: URL, public_url: str, dropped: str = "") -> CIMultiDict[str]:
+    """`dropped` is the prefix that was taken off the request's path."""
     kept = end_to_end(headers, _NOT_FOR_CALLER)
     if "Location" in kept:
-        kept["Location"] = _relocate(kept["Location"], upstream, public_url)
+        kept["Location"] = _relocate(kept["Location"], upstream, public_url, dropped)
     return kept
 
 
-def _relocate(location: str, upstream: URL, public_url: str) -> str:
+def _relocate(location: str, upstream: URL, public_url: str, dropped: str) -> str:
+    if _FROM_THE_ROOT.match(location):
+        return location if re.match(f"{re.escape(dropped)}(?![^/?#])", location) else dropped + location
     try:
         parts = urlsplit(location, upstream.scheme)
     except ValueError:

@@ -28,6 +28,7 @@ from ..wire.cards import CardWithheld, move_interfaces
 from ..wire.media import is_event_stream
 from ..wire.refusals import ErrorKind, Reply, error_reply
 from . import headers as header_rules
+from .places import Place
 from .sink import CallerSink
 from .upstream import Answer, Upstream
 
@@ -59,6 +60,7 @@ class Relay:
         self._server = interceptor.server
         self._limits = interceptor.limits
         self._public_url, self._public = public_url, URL(public_url)
+        self._place = Place(public_url, "")
         self.roots = roots
         self._move = partial(move_interfaces, upstream=str(upstream), public_url=public_url)
         self._upstream_tls = upstream_tls
@@ -69,7 +71,7 @@ class Relay:
     async def connected(self, _: web.Application) -> AsyncIterator[None]:
         self._agent = Upstream(self.upstream, self._upstream_tls, self._limits.connect_seconds)
         async with aclosing(self._agent):
-            self._server.follow_with(self._ask_as_operator)
+            self._server.follow_with(self.ask_as_operator)
             yield
             self._server.stop_following()
 
@@ -99,7 +101,13 @@ class Relay:
         return header_rules.for_agent(given, request.remote or "unknown", self._public, trust_forwarded=trust_forwarded)
 
     def begin(self, incoming: Incoming) -> Awaitable[Exchange | Reply | None]:
+        incoming.dropped_prefix = self._dropped_from(incoming.native)
         return self._server.begin(incoming, self.roots, self._move)
+
+    def _dropped_from(self, request: web.Request) -> str:
+        """The public prefix, if a gateway or we have taken it off."""
+        prefix = self._place.prefix
+        return prefix if prefix and self._place.below(request.rel_url.raw_path) is None else ""
 
     async def forward(
         self,
@@ -163,7 +171,7 @@ class Relay:
     async def _respond(
         self, request: web.Request, answer: Answer, exchange: Exchange | None, sink: CallerSink
     ) -> web.StreamResponse:
-        headers = header_rules.for_caller(answer.headers, self.upstream, self._public_url)
+        headers = header_rules.for_caller(answer.headers, self.upstream, self._public_url, self._dropped_from(request))
         streams = is_event_stream(headers.get("Content-Type", ""))
         sink.status, sink.reason = answer.status, answer.reason
         sink.recompress = "Content-Encoding" in headers and not streams and header_rules.accepts_gzip(request.headers)
@@ -188,7 +196,7 @@ class Relay:
         except (web.RequestPayloadError, aiohttp.http.HttpProcessingError):
             raise web.HTTPBadRequest(text="The request's body is not well-formed HTTP.") from None
 
-    def _ask_as_operator(self, own: CIMultiDict[str], method: str, path: str, body: bytes | None) -> Awaitable[bytes]:
+    def ask_as_operator(self, own: CIMultiDict[str], method: str, path: str, body: bytes | None) -> Awaitable[bytes]:
         sent = header_rules.for_agent(own, "unknown", self._public, trust_forwarded=False)
         return self.ask(sent, "", method, path, body)
 

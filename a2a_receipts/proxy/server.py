@@ -6,7 +6,7 @@ import logging
 import signal
 import socket
 import sys
-from collections.abc import Callable
+from collections.abc import Collection, Mapping
 from contextlib import AsyncExitStack, ExitStack
 from functools import partial
 from typing import Any
@@ -16,13 +16,10 @@ from aiohttp import web
 from ..base import telemetry
 from ..base.listening import bind, raise_open_file_limit, url_of
 from ..base.memory import fit_to_cap
-from ..interceptor import Interceptor
-from ..ledger.sql import SqlLedger
 from ..metrics import text_of
-from ..signing.identity import Identity
-from .app import RUNNER_OPTIONS, SERVICE, Service, proxy_app
+from .app import RUNNER_OPTIONS, SERVICE, Service, app_of
 from .config import ProxyConfig
-from .guard import Guard
+from .opening import MakeGuard, open_agents
 from .workers import STOP_SIGNALS, Link, Supervisor
 
 _BACKLOG = 4096
@@ -30,18 +27,14 @@ _BACKLOG = 4096
 _ACCEPTED_AT_ONCE_BY_A_WORKER = 2
 
 
-# Each worker makes its own guard.
-MakeGuard = Callable[[Interceptor, SqlLedger], Guard]
-
-
-def run_proxy(config: ProxyConfig, make_guard: MakeGuard | None = None) -> None:
+def run_proxy(config: ProxyConfig, guards: Mapping[str, MakeGuard]) -> None:
+    """`guards` are by the agent's name."""
     raise_open_file_limit()
     fit_to_cap(config.workers)
-    identity = Identity.load(config.identity) if config.identity else Identity.from_env()
     with ExitStack() as stack:
         listener = stack.enter_context(bind(config.listen))
         operators = stack.enter_context(bind(config.metrics_listen)) if config.metrics_listen else None
-        server = _Server(config, identity, listener, operators, make_guard)
+        server = _Server(config, listener, operators, guards)
         if config.workers == 1:
             server.serve()
         else:
@@ -50,50 +43,37 @@ def run_proxy(config: ProxyConfig, make_guard: MakeGuard | None = None) -> None:
 
 
 class _Server:
-    """Reads the settings once. Workers inherit the result, so one can be replaced even while the ledger is down."""
-
     def __init__(
         self,
         config: ProxyConfig,
-        identity: Identity,
         listener: socket.socket,
         operators: socket.socket | None,
-        make_guard: MakeGuard | None,
+        guards: Mapping[str, MakeGuard],
     ) -> None:
         self._config, self._listener, self._operators = config, listener, operators
         port = listener.getsockname()[1]
-        public_url = config.reachable_at(port, identity.did)
         self._tls = config.tls and config.tls.context()
-        verifier, ledger = config.trust.verifier(config.limits), SqlLedger(config.ledger, config.limits)
-        self._interceptor = Interceptor(
-            identity,
-            mode=config.mode,
-            verifier=verifier,
-            public_url=config.public_url,
-            ledger=ledger,
-            trusted_callers=config.trusted_callers,
-            single_use=config.single_use,
-            follow_headers=config.follow_headers,
-            withhold_unsigned=config.withhold_unsigned,
-            archive_days=config.archive_days,
-            tsa=config.tsa,
-        )
-        make_app = partial(
-            proxy_app,
-            self._interceptor,
-            config.upstream,
-            public_url,
-            paths=config.paths,
-            upstream_tls=config.upstream_tls(),
-            trust_forwarded=config.trust_forwarded_headers,
-        )
-        self._make_app: Callable[[], web.Application] = lambda: make_app(
-            guard=make_guard(self._interceptor, ledger) if make_guard else None
-        )
-        facts = {"listen": url_of(config.listen, port, config.tls), "upstream": config.upstream, "issuer": identity.did}
+        self._agents = open_agents(config, port, guards)
+        served = {
+            name: {"upstream": own.upstream, "issuer": self._agents[name].identity.did}
+            for name, own in config.served.items()
+        }
+        facts = {"listen": url_of(config.listen, port, config.tls), **served.get("", {"agents": served})}
         if operators and config.metrics_listen:
             facts["metrics"] = url_of(config.metrics_listen, operators.getsockname()[1]) + "/metrics"
         self._announce = partial(telemetry.event, logging.INFO, "proxy_started", **facts)
+
+    def _make_app(self) -> web.Application:
+        return app_of([each.make_agent() for each in self._agents.values()])
+
+    async def _close(self) -> None:
+        """All at once, so that one ledger which is down does not use up the others' time."""
+
+        async def close(name: str) -> None:
+            with telemetry.about(name):
+                await asyncio.to_thread(self._agents[name].interceptor.close)
+
+        await asyncio.gather(*map(close, self._agents))
 
     def supervise(self) -> None:
         self._make_app()  # what it refuses is said once, and no worker starts
@@ -123,9 +103,10 @@ class _Server:
         async with AsyncExitStack() as stack:
             if link:
                 stack.push_async_callback(link.report, 0)
-            stack.push_async_callback(asyncio.to_thread, self._interceptor.close)  # once no exchange is left
+            stack.push_async_callback(self._close)  # once no exchange is left
             if self._operators:
-                await _start(stack, _operators_app(service, link), self._operators, backlog=_BACKLOG)
+                for_operators = _operators_app(service, link, self._config.agents)
+                await _start(stack, for_operators, self._operators, backlog=_BACKLOG)
             at_once = _ACCEPTED_AT_ONCE_BY_A_WORKER if link else _BACKLOG
             site = await _start(stack, app, self._listener, backlog=at_once, ssl_context=self._tls)
             self._listener.listen(_BACKLOG)  # asyncio has one number for both
@@ -150,12 +131,12 @@ async def _start(stack: AsyncExitStack, app: web.Application, listener: socket.s
     return site
 
 
-def _operators_app(service: Service, link: Link | None) -> web.Application:
+def _operators_app(service: Service, link: Link | None, agents: Collection[str]) -> web.Application:
     async def metrics(_: web.Request) -> web.Response:
         counts, open_exchanges = telemetry.counters, service.open_exchanges
         if link:
             counts, open_exchanges = await link.report(open_exchanges)
-        text = text_of(counts, open_exchanges=open_exchanges)
+        text = text_of(counts, agents, open_exchanges=open_exchanges)
         return web.Response(body=text.encode(), headers={"Content-Type": "text/plain; version=0.0.4; charset=utf-8"})
 
     app = web.Application()

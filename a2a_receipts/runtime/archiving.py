@@ -5,7 +5,6 @@ import logging
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
-from contextvars import Context
 from functools import partial
 from typing import NamedTuple
 
@@ -75,7 +74,7 @@ class Archiver:
         with suppress(RuntimeError):  # without an event loop, it is stored by `flush`
             loop = asyncio.get_running_loop()
             if self._storing is None or self._storing.done() or self._storing.get_loop() is not loop:
-                self._storing = loop.create_task(self._keep_storing(), context=Context())
+                self._storing = loop.create_task(self._keep_storing(), context=telemetry.fresh_context())
 
     async def awaited_dialect(self, task: TaskKey, content_id: str) -> str | None:
         """Waits until the task's request has been stored."""

@@ -9,7 +9,6 @@ import logging
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from contextvars import Context
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -124,11 +123,13 @@ class Follower:
 
     def _look_after(self, followed: _Followed, pause: float) -> None:
         assert self._loop
-        followed.timer = self._loop.call_later(pause, self._spawn, self._visit, followed, context=Context())
+        followed.timer = self._loop.call_later(
+            pause, self._spawn, self._visit, followed, context=telemetry.fresh_context()
+        )
 
     def _spawn(self, work: Callable[..., Any], *arguments: Any) -> None:
         if self._loop is asyncio.get_running_loop():
-            self._working.add(task := self._loop.create_task(work(*arguments), context=Context()))
+            self._working.add(task := self._loop.create_task(work(*arguments), context=telemetry.fresh_context()))
             task.add_done_callback(self._working.discard)
 
     async def _visit(self, followed: _Followed) -> None:
@@ -204,7 +205,7 @@ class Follower:
             self._tally = await ledger.run(begun.tally, writes=False)
         finally:  # during an outage, the ledger does not hear of new tasks
             unsigned = max(self._tally.unsigned, len(self._followed))
-            telemetry.gauges.update(unsigned_tasks=unsigned, given_up_tasks=self._tally.given_up)
+            telemetry.set_gauges(unsigned_tasks=unsigned, given_up_tasks=self._tally.given_up)
         if self._stalled and await ledger.is_up():
             while self._stalled:
                 self._look_after(self._stalled.pop(), 0)

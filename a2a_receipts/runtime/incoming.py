@@ -36,6 +36,7 @@ class Incoming:
     native: Any = None  # the adapter's own request, for the get_task hook
     ask: Ask | None = None
     raw_path: str = ""  # as it was sent
+    dropped_prefix: str = ""  # what stood before that in the URL that the caller dialled
     mounts: tuple[str, ...] = ()  # the prefixes below which the application may have been put
     host_limit: int | None = None
     inflated: bool = False  # the adapter has already undone any Content-Encoding

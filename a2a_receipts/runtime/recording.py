@@ -86,7 +86,8 @@ class SendRecording(Recording):
     async def take_request(self, request: Incoming, params: dict[str, Any], subject_card: str, limits: Limits) -> None:
         """Of the headers and the query, only the version is kept: any other may be a credential."""
         call, card = self._call, urlsplit(subject_card)
-        url = f"{card.scheme}://{card.netloc.rpartition('@')[2]}{request.raw_path or quote(request.path)}"
+        path = request.dropped_prefix + (request.raw_path or quote(request.path))
+        url = f"{card.scheme}://{card.netloc.rpartition('@')[2]}{path}"
         version = asked_version(request.headers.get("A2A-Version", ""), request.query)
         with self._harmless():
             if call.size <= self._archiver.most_bytes:

@@ -5,7 +5,6 @@ import logging
 import time
 from collections.abc import Callable
 from contextlib import closing
-from contextvars import Context
 from typing import Concatenate, ParamSpec, Protocol, TypeVar
 from weakref import WeakKeyDictionary
 
@@ -102,7 +101,9 @@ class Schedule:
         self._has_news = True
         if self._task is None or self._task.done() or not self._task.get_loop().is_running():
             self.stop()
-            self._task = asyncio.get_running_loop().create_task(self._keep_stamping(), context=Context())
+            self._task = asyncio.get_running_loop().create_task(
+                self._keep_stamping(), context=telemetry.fresh_context()
+            )
             self._task.add_done_callback(self._leave_gauge)
 
     def stop(self) -> None:

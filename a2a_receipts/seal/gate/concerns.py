@@ -7,7 +7,7 @@ from hashlib import sha256
 from aiohttp import web
 
 from ...base.limits import KIB
-from ...proxy.app import OWN_PREFIX
+from ...proxy.agent import OWN_PREFIX
 from ..alerts.alert_store import CONCERN
 from ..alerts.alerts import Alerts
 

@@ -3,10 +3,10 @@
 import asyncio
 import time
 from collections.abc import Callable
-from contextvars import Context
 from functools import partial
 from typing import Any, TypeVar
 
+from ...base import telemetry
 from ...base.errors import LedgerUnavailable
 from ...base.limits import Limits
 from ...ledger.database import Database
@@ -44,7 +44,7 @@ class Controls:
 
     def start_watching(self) -> None:
         if self._watching is None or self._watching.done():
-            self._watching = asyncio.create_task(self._watch.forever(), context=Context())
+            self._watching = asyncio.create_task(self._watch.forever(), context=telemetry.fresh_context())
 
     async def stop_watching(self) -> None:
         if self._watching:
