@@ -46,7 +46,7 @@ def read_with_flags(path: Path | None, version: int, flags: dict[str, Any]) -> d
     table = _read_toml(path) if path else {}
     if path:
         _check_version(table, path, version)
-    return merged(table, flags)
+    return dict(merged(table, flags))
 
 
 def merged(under: Any, over: Any) -> Any:

@@ -11,7 +11,7 @@ from typing import Any
 
 log = logging.getLogger("a2a_receipts")
 
-# Label values come from fixed sets in our own code or from the settings, never from traffic. metrics.COUNTERS lists them.
+# Label values come from our own code or from the settings, never from traffic. metrics.COUNTERS lists them.
 counters: Counter[tuple[str, tuple[tuple[str, str], ...]]] = Counter()
 gauges: dict[str, float] = {}
 _NO_SPAN = nullcontext()

@@ -87,8 +87,6 @@ def _log_id(location: str) -> str | None:
 
 
 def _open(config: ProxyConfig, name: str, own: AgentConfig, port: int, make_guard: MakeGuard | None) -> Opened:
-    if own.passphrase_file and not own.identity:
-        raise ConfigError("passphrase_file is for an identity's folder; set A2A_RECEIPTS_PASSPHRASE_FILE instead")
     passphrase = read_secret(own.passphrase_file, "passphrase_file") if own.passphrase_file else None
     identity = Identity.load(own.identity, passphrase=passphrase) if own.identity else Identity.from_env()
     public_url, upstream_tls = config.reachable_at(own, port, identity.did), own.upstream_tls()
