@@ -15,6 +15,7 @@ from ..did.history import History
 from ..format.receipt import Signed
 from ..format.results import Reason
 from ..signing.keystore import KeyStore, Stored, key_name
+from ..signing.own_document import form_fault
 from . import ACCEPTED, FAILED
 from .identity_folder import add_folder_option, open_to_all, unlocked
 from .trust_options import add_resolver_options, trust_from
@@ -36,6 +37,7 @@ def run(args: argparse.Namespace) -> int:
     store = unlocked(args.dir)
     stored = store.read()
     findings = list(_private_key(store, stored))
+    findings.append(_form(stored, store.document_path.name))
     if stored.history:
         findings += _own_log(store, stored.history)
     try:
@@ -69,6 +71,12 @@ def _private_key(store: KeyStore, stored: Stored) -> Iterator[Finding]:
         yield Finding("failed", "private_key", f"the agent cannot sign, since by the local {public} {detail}")
     if warning := open_to_all(store.key_path(stored.active)):
         yield Finding("warning", "permissions", warning)
+
+
+def _form(stored: Stored, public: str) -> Finding:
+    if fault := form_fault(stored.document):
+        return Finding("warning", "document", f"other DID libraries may refuse the local {public}: {fault}")
+    return Finding("ok", "document", f"the local {public} holds a well-formed DID document")
 
 
 def _own_log(store: KeyStore, ours: History) -> Iterator[Finding]:

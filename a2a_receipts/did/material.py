@@ -2,14 +2,19 @@
 
 from binascii import unhexlify
 from collections.abc import Mapping
+from contextlib import suppress
+from functools import lru_cache
 from typing import Any, NamedTuple
 
+from cryptography.exceptions import UnsupportedAlgorithm
+
 from ..base.encoding import b64url, from_base64
-from ..format.profile import Profile
+from ..format.profile import BUILT_IN, Profile
 
 # Base58 takes quadratic time. The longest key, ML-DSA-65 in hex, has 3,904 characters.
 _MAX_CHARS = 4096
 _BASES = tuple("zfFuUmM")  # base58btc, hex and base64
+_REMEMBERED_JWKS = 512
 _UNSUPPORTED = "its key is not of a supported signature algorithm"
 
 
@@ -33,7 +38,20 @@ def read_material(method: dict[str, Any], profiles: Mapping[str, Profile]) -> li
 
 
 def public_jwk(profile: Profile, public_key: bytes) -> dict[str, str]:
+    members = _members(profile, public_key)
+    return dict(_imported(**members).export_public(as_dict=True)) if profile.alg in BUILT_IN else members
+
+
+def _members(profile: Profile, public_key: bytes) -> dict[str, str]:
     return {**profile.jwk, profile.jwk_member: b64url(public_key)}
+
+
+@lru_cache(_REMEMBERED_JWKS)  # a large pinned document is read again for every receipt
+def _imported(**members: str) -> Any:
+    """Only for our own algorithms: a plug-in's may be one that jwcrypto has never heard of."""
+    from jwcrypto.jwk import JWK  # slow to import
+
+    return JWK(**members)
 
 
 def _raw(key: bytes, profiles: Mapping[str, Profile]) -> Material:
@@ -57,20 +75,32 @@ def _multibase(text: str, profiles: Mapping[str, Profile]) -> Material:
 def _jwk(jwk: dict[str, Any], profiles: Mapping[str, Profile]) -> Material:
     for profile in profiles.values():
         if profile.jwk.items() <= jwk.items():
-            key = from_base64(jwk[profile.jwk_member])
-            if len(key) != profile.key_size:
-                raise ValueError
-            return Material(profile.alg, key, _jwk_fault(jwk))
+            return Material(profile.alg, _jwk_key(jwk, profile), _jwk_fault(jwk))
     return Material("", b"", _UNSUPPORTED)
+
+
+def _jwk_key(jwk: dict[str, Any], profile: Profile) -> bytes:
+    """jwcrypto gets the key alone, respelled. It refuses padding and odd members, which must not hide a revocation."""
+    key = from_base64(jwk[profile.jwk_member])
+    if len(key) != profile.key_size:
+        raise ValueError
+    if profile.alg in BUILT_IN:
+        with suppress(UnsupportedAlgorithm):  # cryptography may be built without ML-DSA
+            return bytes(_imported(**_members(profile, key)).get_op_key("verify").public_bytes_raw())
+    return key
 
 
 def _jwk_fault(jwk: dict[str, Any]) -> str | None:
     """It must not raise: a key that cannot sign is still revoked, under all its ids, by the method that holds it."""
     if "d" in jwk or "priv" in jwk:
         return "its JWK gives away the private key"
+    return None if is_for_signatures(jwk) else "its JWK is not meant for signatures"
+
+
+def is_for_signatures(jwk: dict[str, Any]) -> bool:
     operations = jwk.get("key_ops", ["verify"])
     signs = isinstance(operations, list) and ("sign" in operations or "verify" in operations)
-    return None if signs and jwk.get("use", "sig") == "sig" else "its JWK is not meant for signatures"
+    return signs and jwk.get("use", "sig") == "sig"
 
 
 _READERS: dict[str, Any] = {
