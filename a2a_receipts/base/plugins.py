@@ -20,5 +20,5 @@ def load(kind: str, name: str) -> Any:
         raise ConfigError(f"several installed packages offer {name!r} among their {kind}")
     try:
         return found[name].load()
-    except (ImportError, AttributeError) as error:
-        raise ConfigError(f"{name!r} is installed among the {kind}, but does not load: {error}") from error
+    except Exception as error:
+        raise ConfigError(f"{name!r} is installed among the {kind}, but does not load: {error!r}") from error

@@ -55,7 +55,7 @@ class Resolvers:
     def __init__(self, resolvers: Iterable[str | Resolver], profiles: Mapping[str, Profile], limits: Limits) -> None:
         if isinstance(resolvers, str):
             raise ConfigError("resolvers takes a list, not one string")
-        loaded = [_load(each, limits) if isinstance(each, str) else each for each in resolvers]
+        loaded = [load_resolver(each, limits) if isinstance(each, str) else each for each in resolvers]
         if not all(hasattr(each, "resolve") for each in loaded):
             raise ConfigError("a resolver is a plug-in's name, or an object with an async resolve(did) method")
         self._offline = [each for each in loaded if getattr(each, "offline", False)]
@@ -102,8 +102,14 @@ def room_for(history: History) -> int:
     return 2 * len(history.log) + len(history.witness or "") + values * _BYTES_PER_VALUE
 
 
-def _load(name: str, limits: Limits) -> Resolver:
-    resolver: Resolver = plugins.load("resolvers", name)(limits=limits)
+def load_resolver(name: str, limits: Limits) -> Resolver:
+    make = plugins.load("resolvers", name)
+    try:
+        resolver: Resolver = make(limits=limits)
+    except ReceiptsError:
+        raise
+    except Exception as error:
+        raise ConfigError(f"the resolver {name!r} does not start: {type(error).__name__}: {error}") from error
     return resolver
 
 

@@ -6,6 +6,7 @@ import os
 import sqlite3
 from contextlib import closing
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 
 class DirectoryResolver:
@@ -17,11 +18,34 @@ class DirectoryResolver:
     async def resolve(self, did):
         if not did.startswith("did:example:"):
             return None
-        return await asyncio.to_thread(_look_up, did)
+        return await asyncio.to_thread(_look_up, self.path(), did)
+
+    def path(self):
+        return Path(os.environ["DID_DIRECTORY"])
 
 
-def _look_up(did):
-    address = Path(os.environ["DID_DIRECTORY"]).absolute().as_uri() + "?mode=ro"
+class ScratchDirectoryResolver(DirectoryResolver):
+    """For `a2a-receipts conformance`: the same resolver, on a directory that it may overwrite."""
+
+    test_did_prefix = "did:example:"
+
+    def __init__(self, *, limits=None):
+        self._folder = TemporaryDirectory()
+
+    def path(self):
+        return Path(self._folder.name, "directory.db")
+
+    async def load_test_documents(self, documents):
+        rows = [(did, json.dumps(document)) for did, document in documents.items()]
+        with closing(sqlite3.connect(self.path())) as database, database:
+            database.execute("PRAGMA synchronous = OFF")
+            database.execute("CREATE TABLE IF NOT EXISTS documents (did, document)")
+            database.execute("DELETE FROM documents")
+            database.executemany("INSERT INTO documents VALUES (?, ?)", rows)
+
+
+def _look_up(path, did):
+    address = path.absolute().as_uri() + "?mode=ro"
     with closing(sqlite3.connect(address, uri=True)) as database:
         row = database.execute("SELECT document FROM documents WHERE did = ?", (did,)).fetchone()
     if row is None:
