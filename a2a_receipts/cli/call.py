@@ -21,10 +21,11 @@ from ..evidence.kept import without_secrets
 from ..format import jsontext
 from ..format.results import Reason
 from ..runtime.authority import Authority
+from ..verify.card_keys import CardKeys
 from ..verify.expectations import Expectations
 from ..verify.verdict import ReceiptRefused
 from . import FAILED, complain
-from .call_card import CallFailed, find_interface, http_url, message_request, same_origin
+from .call_card import CallFailed, CardRefused, find_interface, http_url, message_request, same_origin
 from .call_report import answer_in_words, as_json, error_in_words, refusal_in_words
 from .call_session import Line
 from .call_signing import Signing
@@ -42,6 +43,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("text", metavar="TEXT", help="the message")
     add("--stream", action="store_true", help="ask for a stream; the answer is still shown only once it is accepted")
     add("--issuer", metavar="DID", help="who must have signed; by default, the did:web of URL")
+    add("--card-keys", type=Path, metavar="JWKS", help="send nothing unless a key of this JWK set signed the card")
     add("--identity", type=Path, metavar="DIR", help="sign the message with this identity, a folder made by init")
     add("--acknowledge", action="store_true", help="also sign for the accepted answer, for the agent to keep")
     add("--save", type=Path, metavar="FILE", help="keep the request and the reply, for verify to check later")
@@ -89,6 +91,7 @@ class _Call:
             raise ConfigError("--acknowledge signs for the answer, so it needs --identity")
         self.signing = Signing(args.identity, acknowledges=args.acknowledge) if args.identity else None
         self._args, self._named = args, named
+        self._card_keys = CardKeys(args.card_keys) if args.card_keys else None
         self._headers = CIMultiDict(map(_header, args.header))
         self._data = [_data(text) for text in args.data]
         self.line = Line(trust_from(args).verifier(), args.issuer)
@@ -115,7 +118,7 @@ class _Call:
     async def _ask(self) -> Answered:
         args = self._args
         async with self._session(self._headers) as session:
-            interface = await find_interface(session, self._named)
+            interface = await find_interface(session, self._named, self._card_keys)
         headers = self._headers
         if not same_origin(interface.url, self._named):
             elsewhere = f"the card points to another origin, {interface.url.origin()}"
@@ -166,7 +169,7 @@ class _Call:
         complain(problem)
         if self._args.json:
             print(json.dumps({"accepted": False, "error": problem}))
-        return FAILED
+        return exit_code(error.verdict) if isinstance(error, CardRefused) else FAILED
 
 
 def _header(text: str) -> tuple[str, str]:

@@ -13,6 +13,9 @@ from ..base.limits import Limits
 from ..evidence.exchange import Request, written
 from ..format import jsontext
 from ..format.receipt import CARD_PATH
+from ..verify.card_keys import CardKeys
+from ..verify.cards import verify_card_by_keys
+from ..verify.verdict import Verdict
 from ..wire.bodies import read_bounded
 from ..wire.cards import declared_issuer
 from ..wire.dialects import REST_03, REST_1, RPC_03, RPC_1, Dialect, member, objects
@@ -24,6 +27,12 @@ _DIALECTS = {("JSONRPC", "1"): RPC_1, ("HTTP+JSON", "1"): REST_1, ("JSONRPC", "0
 
 class CallFailed(ReceiptsError):
     """There is no reply to judge."""
+
+
+class CardRefused(CallFailed):
+    def __init__(self, verdict: Verdict) -> None:
+        super().__init__(f"nothing was sent, because the agent's card is {verdict}")
+        self.verdict = verdict
 
 
 class Interface(NamedTuple):
@@ -48,10 +57,12 @@ def same_origin(one: URL, other: URL) -> bool:
     return (one.scheme, one.raw_host, one.port) == (other.scheme, other.raw_host, other.port)
 
 
-async def find_interface(session: ClientSession, named: URL) -> Interface:
+async def find_interface(session: ClientSession, named: URL, keys: CardKeys | None = None) -> Interface:
     """The card's first that we speak, on the origin that the user named if there is one."""
     try:
         url, card = await _read_card(session, named)
+        if keys and not (verdict := await verify_card_by_keys(card, keys)):
+            raise CardRefused(verdict)
         offered = list(_interfaces(card, url))
     except Malformed as error:
         raise CallFailed(f"the agent's card cannot be read: {error}") from None

@@ -15,7 +15,8 @@ from ..core.needs import Deliver, Fetch, Need, Verify, VerifyCard
 from ..format.receipt import PROGRESS_URI
 from ..format.results import Reason
 from ..signing.identity import Identity
-from ..verify.cards import verify_card
+from ..verify.card_keys import CardKeys, JwkSet
+from ..verify.cards import verify_card, verify_card_by_keys
 from ..verify.expectations import Expectations
 from ..verify.verdict import ReceiptRefused, Verdict, report
 from ..verify.verifier import Verifier
@@ -39,7 +40,7 @@ class Client:
         *,
         enforce: bool,
         on_verdict: Callable[[Verdict], object] | None,
-        verify_cards: bool,
+        verify_cards: bool | JwkSet,
         identity: Identity | None = None,
         acknowledge: bool = False,
         allow_grpc: bool = False,
@@ -52,8 +53,9 @@ class Client:
         self._conversations = Conversations(self.limits)
         self._enforce = enforce
         self._on_verdict = on_verdict
-        self._verify_cards = verify_cards
         self._screens_cards = enforce and not allow_grpc
+        self._card_keys = None if isinstance(verify_cards, int | None) else CardKeys(verify_cards)
+        self._verify_cards = bool(verify_cards)
         self._signer = None
         if identity is not None or acknowledge:
             self._signer = CallSigner(identity, expected, self.limits, acknowledges=acknowledge)
@@ -103,6 +105,8 @@ class Client:
                 return await self._deliver(need, citing if need.cite else None)
             case Fetch():
                 return await fetch_finished(fetch, self.limits, need.task_id)
+            case VerifyCard() if self._card_keys:
+                return await verify_card_by_keys(need.card, self._card_keys)
             case VerifyCard():
                 return await verify_card(need.card, self._verifier, need.is_expected)
         raise NotImplementedError(type(need).__name__)

@@ -1,11 +1,16 @@
-"""Checks the signature on an agent card: a detached JWS with a DID URL as kid."""
+"""Checks the signature on an agent card: a detached JWS, by a DID's key or by a key that the user trusts.
 
-from collections.abc import Callable
+Of a signature's header, only `kid`, `alg` and our digest are used. Keys that it holds or points to never are.
+"""
+
+import asyncio
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
-from ..base.encoding import from_base64
+from ..base.encoding import from_base64, printable
 from ..base.errors import Malformed
 from ..did.document import Wanted
 from ..format import jsontext
@@ -20,14 +25,42 @@ from ..wire.card_payload import (
 )
 from ..wire.cards import specified_payload
 from ..wire.dialects import member, objects
+from .card_keys import CardKeys
 from .verdict import RefusalCode, Verdict
 from .verifier import Verifier
 
 _MAX_SIGNATURES = 8
+_DOES_NOT_FIT = "the signature does not fit this card"
+
+
+class _Signature(NamedTuple):
+    kid: str
+    alg: str
+    header: dict[str, Any]
+    protected: str
+    value: bytes
 
 
 async def verify_card(card: Any, verifier: Verifier, is_expected: Callable[[str], bool]) -> Verdict:
     """Accepts a card that bears a signature by a DID for which `is_expected` is true. No other DID is fetched."""
+
+    def counts(signature: _Signature) -> bool:
+        return bool(KID.fullmatch(signature.kid)) and is_expected(signature.kid.partition("#")[0])
+
+    return await _verify(card, counts, partial(_check_by_did, verifier), "the expected issuer")
+
+
+async def verify_card_by_keys(card: Any, keys: CardKeys) -> Verdict:
+    """Accepts a card that bears a signature by one of `keys`. Nothing is fetched."""
+    return await _verify(card, lambda each: keys.has(each.kid), partial(_check_by_keys, keys), "a trusted card key")
+
+
+async def _verify(
+    card: Any,
+    counts: Callable[[_Signature], bool],
+    check: Callable[[_Signature, bytes], Awaitable[Verdict]],
+    signer: str,
+) -> Verdict:
     try:
         if type(card) is not dict:
             raise Malformed("the card is not a JSON object")
@@ -36,42 +69,51 @@ async def verify_card(card: Any, verifier: Verifier, is_expected: Callable[[str]
         candidates = [_read_signature(each) for each in objects(card, "signatures")[:_MAX_SIGNATURES]]
     except Malformed as error:
         return Verdict(Reason.MALFORMED, str(error))
-    verdict = Verdict(Reason.NO_RECEIPT, "the card has no signature by the expected issuer")
-    for header, protected, signature in filter(None, candidates):
-        if not is_expected(header["kid"].partition("#")[0]):
-            continue
+    signatures = list(filter(None, candidates))
+    others = f"; it names {printable(', '.join(each.kid or 'no kid' for each in signatures))}" if signatures else ""
+    verdict = Verdict(Reason.NO_RECEIPT, f"the card has no signature by {signer}{others}")
+    for signature in filter(counts, signatures):
+        header = signature.header
         for signed, covers in {payload: covered, specified: True}.items():
-            verdict = await _check(verifier, header["kid"], header["alg"], signing_input(protected, signed), signature)
+            verdict = await check(signature, signing_input(signature.protected, signed))
             if verdict.reason is Reason.BAD_SIGNATURE:
                 continue
             if not (header[WHOLE_CARD] == whole if WHOLE_CARD in header else covers):
                 return verdict.refused(
                     RefusalCode.UNSIGNED_MEMBERS, "the card has members that its signature does not cover"
                 )
-            return verdict if WHOLE_CARD in header else replace(verdict, not_checked=("empty values",))
+            return verdict if WHOLE_CARD in header else verdict.leaving_open("empty values")
     return verdict
 
 
-def _read_signature(entry: dict[str, Any]) -> tuple[dict[str, Any], str, bytes] | None:
+def _read_signature(entry: dict[str, Any]) -> _Signature | None:
     with suppress(ValueError):
         protected = member(entry, "protected", str)
         header = jsontext.loads(from_base64(protected))
         if type(header) is dict and "crit" not in header:
             kid, alg = member(header, "kid", str), member(header, "alg", str)
-            if alg and len(kid) <= MAX_KID_CHARS and KID.fullmatch(kid):
-                return header, protected, from_base64(member(entry, "signature", str))
+            if alg and len(kid) <= MAX_KID_CHARS:
+                return _Signature(kid, alg, header, protected, from_base64(member(entry, "signature", str)))
     return None
 
 
-async def _check(verifier: Verifier, kid: str, jws_alg: str, message: bytes, signature: bytes) -> Verdict:
+async def _check_by_keys(keys: CardKeys, signature: _Signature, message: bytes) -> Verdict:
+    if not await asyncio.to_thread(keys.verify, signature.kid, signature.alg, message, signature.value):
+        return Verdict(Reason.BAD_SIGNATURE, _DOES_NOT_FIT)
+    detail = "a trusted card key signed this card"
+    return Verdict(Reason.KEY_RESOLVED, detail, not_checked=("revocation", "key expiry"), key_source="card keys")
+
+
+async def _check_by_did(verifier: Verifier, signature: _Signature, message: bytes) -> Verdict:
+    kid, value = signature.kid, signature.value
     did, policy = kid.partition("#")[0], verifier.policy
     verdict, key = await verifier.check_key(Wanted(did, kid))
     if key is None:
         return Verdict(verdict.reason, verdict.detail)
     profile = verifier.profiles[key.alg]
-    fitting = jws_alg == profile.jws_alg and len(signature) == profile.signature_size
-    if not (fitting and profile.verify(key.public_key, message, signature)):
-        return Verdict(Reason.BAD_SIGNATURE, "the signature does not fit this card")
+    fitting = signature.alg == profile.jws_alg and len(value) == profile.signature_size
+    if not (fitting and profile.verify(key.public_key, message, value)):
+        return Verdict(Reason.BAD_SIGNATURE, _DOES_NOT_FIT)
     if verdict.reason is not Reason.KEY_RESOLVED:
         return Verdict(verdict.reason, verdict.detail)
     refusals = policy.key_refusals(did, key.alg) + policy.use_refusals(key) + verdict.refusals

@@ -72,8 +72,65 @@ def whole_card_digest(card: Card) -> str:
 
 
 def payload_covers(card: Card) -> bool:
-    """Whether the card holds nothing but its payload and empty values."""
-    return canonical(_project(_without_signatures(card), _ANY), rounding=True) == card_payload(card)
+    """Whether the card holds nothing but its payload, empty values, and what only repeats the payload."""
+    held = _without_repeats(_without_signatures(card))
+    return canonical(_project(held, _ANY), rounding=True) == card_payload(card)
+
+
+def _without_repeats(card: Card) -> Card:
+    """After signing, the Python SDK's server says parts of a card again in 0.3's words. JS's writes out a default."""
+    card = _without_security(card)
+    if (legacy := _legacy_interfaces(card)) and all(card.get(name) == value for name, value in legacy.items()):
+        card = {name: value for name, value in card.items() if name not in legacy}
+    if type(capabilities := card.get("capabilities")) is dict:
+        if card.get("supportsAuthenticatedExtendedCard") is capabilities.get("extendedAgentCard") is True:
+            del card["supportsAuthenticatedExtendedCard"]
+        if type(extensions := capabilities.get("extensions")) is list:
+            card["capabilities"] = capabilities | {"extensions": list(map(_without_default, extensions))}
+    if type(skills := card.get("skills")) is list:
+        card["skills"] = [_without_security(each) if type(each) is dict else each for each in skills]
+    if type(schemes := card.get("securitySchemes")) is dict:
+        card["securitySchemes"] = {name: _without_legacy_scheme(each) for name, each in schemes.items()}
+    return card
+
+
+def _legacy_interfaces(card: Card) -> dict[str, Any]:
+    listed = _objects(card, "supportedInterfaces")
+    old = [each for each in listed if (card_member(each, "protocolVersion", str) or "0.3").startswith("0.3")]
+    if not old:
+        return {}
+    main, *others = [{"url": each.get("url"), "transport": each.get("protocolBinding")} for each in old]
+    return {
+        "url": main["url"],
+        "preferredTransport": main["transport"],
+        "protocolVersion": old[0].get("protocolVersion") or "0.3",
+        "additionalInterfaces": others or None,
+    }
+
+
+def _without_default(extension: Any) -> Any:
+    is_default = type(extension) is dict and extension.get("required") is False
+    return extension | {"required": None} if is_default else extension
+
+
+def _without_security(holder: dict[str, Any]) -> dict[str, Any]:
+    said_again = _with_requirements({"security": holder.get("security")})["securityRequirements"]
+    is_whole = len(said_again) == len(card_member(holder, "security", list)) > 0
+    repeats = is_whole and _same(said_again, holder.get("securityRequirements"))
+    return holder | {"security": None} if repeats else dict(holder)
+
+
+def _without_legacy_scheme(scheme: Any) -> Any:
+    if type(scheme) is not dict or (kind := _LEGACY_SCHEMES.get(card_member(scheme, "type", str))) is None:
+        return scheme
+    names = {name: "location" if name == "in" else name for name in scheme if name not in ("type", kind)}
+    said_again = {new: scheme[name] for name, new in names.items()}
+    repeats = kind in scheme and len(said_again) == len(names) and _same(said_again, scheme[kind])
+    return {kind: scheme[kind]} if repeats else scheme
+
+
+def _same(one: Any, other: Any) -> bool:
+    return canonical(_project(one, _ANY), rounding=True) == canonical(_project(other, _ANY), rounding=True)
 
 
 def _without_signatures(card: Card) -> Card:

@@ -11,6 +11,7 @@ from yarl import URL
 from ...evidence.recording import KeepingClient
 from ...runtime.fetching import asking_headers
 from ...signing.identity import Identity
+from ...verify.card_keys import JwkSet
 from ...verify.expectations import Expectations
 from ...verify.verdict import Verdict
 from ...verify.verifier import Verifier
@@ -25,7 +26,7 @@ def receipts_client_middleware(
     enforce: bool = True,
     on_verdict: Callable[[Verdict], object] | None = None,
     allow_messages: bool = False,
-    verify_cards: bool = False,
+    verify_cards: bool | JwkSet = False,
     strict: bool = False,
     hold_stream: bool = False,
     identity: Identity | None = None,
