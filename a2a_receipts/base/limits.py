@@ -25,6 +25,12 @@ class Limits:
     revocation_list_bytes: ClassVar[int] = 8 * MIB
     did_log_entries: ClassVar[int] = 1000
 
+    # A key store, for each process. It gives up before `signing_seconds`, so that the log can name it as the cause.
+    store_seconds: ClassVar[float] = 8.0
+    stalled_store_seconds: ClassVar[float] = 1.0  # once it has taken that long, until it signs again
+    store_calls: ClassVar[int] = 16
+    pkcs11_processes: ClassVar[int] = 4
+
     # Traffic
     body_bytes: int = 128 * MIB
     event_bytes: int = 128 * MIB

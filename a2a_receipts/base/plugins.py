@@ -1,4 +1,4 @@
-"""The door through which resolvers and profiles come, ours and others' alike."""
+"""The door through which resolvers, profiles and key stores come, ours and others' alike."""
 
 from functools import cache
 from importlib import metadata

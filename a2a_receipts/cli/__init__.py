@@ -37,7 +37,7 @@ _EXIT_CODES = (
 )
 _PASSWORDS = (
     re.compile(r"\A(?>.*?:/)([^:]*:.*)@", re.DOTALL),
-    re.compile(r"password\s*=(.*?)(?:: No such file or directory)?\Z", re.DOTALL),
+    re.compile(r"(?:password|pin-value)\s*=(.*?)(?:: No such file or directory)?\Z", re.DOTALL),
 )
 
 

@@ -45,6 +45,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--issuer", metavar="DID", help="who must have signed; by default, the did:web of URL")
     add("--card-keys", type=Path, metavar="JWKS", help="send nothing unless a key of this JWK set signed the card")
     add("--identity", type=Path, metavar="DIR", help="sign the message with this identity, a folder made by init")
+    add("--sign", action="store_true", help="sign it with A2A_RECEIPTS_KEY, or else with the folder identity")
     add("--acknowledge", action="store_true", help="also sign for the accepted answer, for the agent to keep")
     add("--save", type=Path, metavar="FILE", help="keep the request and the reply, for verify to check later")
     add("--tsa", metavar="URL", help="have this RFC 3161 authority put a timestamp into the saved file")
@@ -87,9 +88,9 @@ class _Call:
             raise ConfigError(f"--save cannot write a file at {args.save}")
         if args.tsa is not None and not (Authority(args.tsa) and args.save):
             raise ConfigError("--tsa puts a timestamp into the saved file, so it needs --save FILE")
-        if args.acknowledge and not args.identity:
-            raise ConfigError("--acknowledge signs for the answer, so it needs --identity")
-        self.signing = Signing(args.identity, acknowledges=args.acknowledge) if args.identity else None
+        if args.acknowledge and not (args.identity or args.sign):
+            raise ConfigError("--acknowledge signs for the answer, so it needs --identity or --sign")
+        self.signing = Signing(args.identity, acknowledges=args.acknowledge) if args.identity or args.sign else None
         self._args, self._named = args, named
         self._card_keys = CardKeys(args.card_keys) if args.card_keys else None
         self._headers = CIMultiDict(map(_header, args.header))

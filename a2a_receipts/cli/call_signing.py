@@ -12,7 +12,6 @@ from ..evidence.exchange import Request
 from ..format.receipt import Receipt
 from ..runtime.fetching import Ask, asking_headers
 from ..runtime.signing_calls import CallSigner
-from ..signing.identity import Identity
 from ..verify.callers import after_signing
 from ..verify.expectations import Expectations
 from ..verify.verdict import Verdict
@@ -20,12 +19,12 @@ from ..wire.bodies import read_bounded
 from ..wire.calls import read_route
 from ..wire.own_calls import read_own_call
 from . import complain
-from .passphrase import needed_passphrase
+from .identity_folder import open_identity
 
 
 class Signing:
-    def __init__(self, folder: Path, *, acknowledges: bool) -> None:
-        self._identity = Identity.load(folder, passphrase=needed_passphrase(folder))
+    def __init__(self, folder: Path | None, *, acknowledges: bool) -> None:
+        self._identity = open_identity(folder)
         self._acknowledges = acknowledges
         self.signature: Receipt | None = None
         self.acknowledgement: Receipt | None = None

@@ -14,10 +14,9 @@ from ..base.errors import ConfigError
 from ..seal.desk import accounts, require_extra, revoking
 from ..seal.desk.config import DeskConfig, load_desk_config
 from ..seal.desk.store import Database, Store
-from ..signing.identity import Identity
 from . import ACCEPTED
+from .identity_folder import is_in_environment, open_identity
 from .logs import log_to_stderr
-from .passphrase import needed_passphrase
 
 _DEFAULT_CONFIG = Path("desk.toml")
 _LISTS = {
@@ -102,14 +101,17 @@ def _tell(text: str) -> None:
     print(printable(text, 2000), file=sys.stderr)
 
 
-def _serve(_: argparse.Namespace, config: DeskConfig) -> None:
+def _serve(args: argparse.Namespace, config: DeskConfig) -> None:
     require_extra()
     from ..seal.desk.server import run_desk
 
-    if not config.identity.exists():
+    # The desk's folder comes first even if it is not named, since the key in the environment may be the agent's.
+    unnamed = args.identity is None and config.identity.name == DeskConfig.identity.name
+    folder = None if unnamed and not config.identity.exists() else config.identity
+    if not (config.identity.exists() or is_in_environment(folder)):
         making = f"a2a-receipts init --did did:web:YOUR.DESK --dir {config.identity}"
         raise ConfigError(f"the desk needs an identity of its own; make one with: {making}")
-    identity = Identity.load(config.identity, passphrase=needed_passphrase(config.identity))
+    identity = open_identity(folder)
     log_to_stderr(config.log_format, "info")
     run_desk(config, identity)
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from ..base import plugins
 from ..base.encoding import printable
-from ..base.errors import ConfigError, Unresolvable
+from ..base.errors import ReceiptsError, Unresolvable
 from ..base.limits import Limits
 from ..did.document import Key, KeySet
 from ..did.history import History
@@ -16,8 +16,17 @@ from ..format.receipt import Signed
 from ..format.results import Reason
 from ..signing.keystore import KeyStore, Stored, key_name
 from ..signing.own_document import form_fault
+from ..signing.signer import Signer
+from ..signing.store_signer import StoreSigner
 from . import ACCEPTED, FAILED
-from .identity_folder import add_folder_option, open_to_all, unlocked
+from .identity_folder import (
+    DEFAULT_FOLDER,
+    add_folder_option,
+    is_in_environment,
+    open_to_all,
+    stored_in_environment,
+    unlocked,
+)
 from .trust_options import add_resolver_options, trust_from
 
 
@@ -34,10 +43,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    store = unlocked(args.dir)
-    stored = store.read()
-    findings = list(_private_key(store, stored))
-    findings.append(_form(stored, store.document_path.name))
+    if is_in_environment(args.dir):
+        store, stored = None, stored_in_environment()
+        findings = [_fit(stored, KeyStore.find(stored, stored.active), "A2A_RECEIPTS_KEY")]
+    else:
+        store = unlocked(args.dir or DEFAULT_FOLDER)
+        stored = store.read()
+        findings = list(_private_key(store, stored))
+    findings.append(_form(stored, _public_name(stored)))
     if stored.history:
         findings += _own_log(store, stored.history)
     try:
@@ -46,7 +59,7 @@ def run(args: argparse.Namespace) -> int:
         findings.append(Finding("failed", "resolution", f"receipts are UNVERIFIABLE_KEY: {error}"))
     else:
         findings.append(Finding("ok", "resolution", f"{stored.did} resolves ({served.source})"))
-        findings += _compare(stored, served.keys, store.document_path.name)
+        findings += _compare(stored, served.keys, _public_name(stored))
         if stored.history and served.history:
             findings.append(_compare_logs(stored.history, served.history))
     for finding in findings:
@@ -54,21 +67,18 @@ def run(args: argparse.Namespace) -> int:
     return FAILED if any(finding.status == "failed" for finding in findings) else ACCEPTED
 
 
+def _public_name(stored: Stored) -> str:
+    return "did.jsonl" if stored.history else "did.json"
+
+
 def _private_key(store: KeyStore, stored: Stored) -> Iterator[Finding]:
-    public = store.document_path.name
     try:
-        signer = store.signer(stored)
-    except ConfigError as error:
+        if isinstance(signer := store.signer(stored), StoreSigner):
+            signer.probe()
+    except ReceiptsError as error:
         yield Finding("failed", "private_key", str(error))
         return
-    signed = Signed(stored.did, f"{stored.did}#{stored.active}", signer.alg, signer.public_key)
-    reason, detail, key = KeySet(stored.keys, []).check(signed)
-    if reason is Reason.KEY_RESOLVED and key and key.expired:
-        yield Finding("failed", "private_key", f"{stored.active} has expired by the local {public}; rotate the key")
-    elif reason is Reason.KEY_RESOLVED:
-        yield Finding("ok", "private_key", f"the private key of {stored.active} opens and fits the local {public}")
-    else:
-        yield Finding("failed", "private_key", f"the agent cannot sign, since by the local {public} {detail}")
+    yield _fit(stored, signer, f"the private key of {stored.active}")
     if warning := open_to_all(store.key_path(stored.active)):
         yield Finding("warning", "permissions", warning)
 
@@ -79,14 +89,25 @@ def _form(stored: Stored, public: str) -> Finding:
     return Finding("ok", "document", f"the local {public} holds a well-formed DID document")
 
 
-def _own_log(store: KeyStore, ours: History) -> Iterator[Finding]:
+def _fit(stored: Stored, signer: Signer | Key, subject: str) -> Finding:
+    public = _public_name(stored)
+    signed = Signed(stored.did, f"{stored.did}#{stored.active}", signer.alg, signer.public_key)
+    reason, detail, key = KeySet(stored.keys, []).check(signed)
+    if reason is Reason.KEY_RESOLVED and key and key.expired:
+        return Finding("failed", "private_key", f"{stored.active} has expired by the local {public}; rotate the key")
+    if reason is Reason.KEY_RESOLVED:
+        return Finding("ok", "private_key", f"{subject} opens and fits the local {public}")
+    return Finding("failed", "private_key", f"the agent cannot sign, since by the local {public} {detail}")
+
+
+def _own_log(store: KeyStore | None, ours: History) -> Iterator[Finding]:
     try:
         asyncio.run(plugins.load("resolvers", "webvh")(limits=Limits()).read_history(ours.did, ours.log, ours.witness))
     except Unresolvable as error:
         yield Finding("failed", "log", f"the local did.jsonl does not pass: {error}")
     else:
         yield Finding("ok", "log", f"the local did.jsonl is sound, up to entry {len(ours.versions)}")
-    if (key := store.update_key_path).exists():
+    if store and (key := store.update_key_path).exists():
         advice = f"{key} lies beside the signing key, so one theft takes both; the agent does not need it"
         yield Finding("warning", "update_key", open_to_all(key) or advice)
 

@@ -4,7 +4,6 @@ import argparse
 import json
 import math
 import sys
-from pathlib import Path
 
 from ..base.encoding import b64url, from_timestamp, printable
 from ..base.errors import ConfigError
@@ -12,9 +11,19 @@ from ..base.limits import Limits
 from ..did.document import Key
 from ..did.web import as_web
 from ..signing.document_size import fits
-from ..signing.keystore import KeyStore, Stored, key_name
-from . import ACCEPTED, FAILED
-from .identity_folder import add_folder_option, add_update_key_option, open_to_all, unlocked
+from ..signing.keystore import KeyStore, NoSuccessor, Stored, key_name
+from . import ACCEPTED, FAILED, complain
+from .identity_folder import (
+    DEFAULT_FOLDER,
+    add_folder_option,
+    add_signer_option,
+    add_update_key_option,
+    is_in_environment,
+    open_to_all,
+    stored_in_environment,
+    tell_of_store,
+    unlocked,
+)
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -42,7 +51,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     revoke.add_argument("--yes", "-y", action="store_true", help="do not ask")
     replace = action("replace-update-key", "hand a did:webvh's log to a new update key", _replace_update_key)
-    replace.add_argument("new", type=Path, metavar="NEW", help="the file to write the new update key to")
+    replace.add_argument("new", metavar="NEW", help="the file to write the new update key to, or a key store URI")
+    add_signer_option(rotate, "the new key, in a key store")
+    add_signer_option(revoke, "the key that takes over, in a key store")
     for command in (rotate, revoke, replace):
         add_update_key_option(command)
 
@@ -53,21 +64,32 @@ def moment(text: str) -> float:
 
 
 def run(args: argparse.Namespace) -> int:
+    args.in_environment = is_in_environment(args.dir) and not DEFAULT_FOLDER.exists()
+    args.dir = args.dir or DEFAULT_FOLDER
+    if args.in_environment and args.action is not _list:
+        raise ConfigError(
+            "a command cannot change A2A_RECEIPTS_KEY; run this on the folder that the key came from (--dir), "
+            "then deploy its new key and document"
+        )
     code: int = args.action(args)
     return code
 
 
 def _list(args: argparse.Namespace) -> int:
-    stored = KeyStore(args.dir).read()
+    stored = stored_in_environment() if args.in_environment else KeyStore(args.dir).read()
     if not args.json:
         print(stored.did)
     for key in stored.keys:
         status = _status(stored, key)
+        uri = stored.signers.get(key_name(key))
         if args.json:
-            names = {"id": key.id, "name": key_name(key)}
+            names = {"id": key.id, "name": key_name(key)} | ({"signer": uri} if uri else {})
             print(json.dumps(names | {"alg": key.alg, "status": status, "public_key": b64url(key.public_key)}))
         else:
-            print(f"  {printable(key_name(key), 60):8} {key.alg:10} {status}")
+            print(
+                f"  {printable(key_name(key), 60):8} {key.alg:10} "
+                + (f"{status:8} {printable(uri, 1000)}" if uri else status)
+            )
     return ACCEPTED
 
 
@@ -78,19 +100,21 @@ def _status(stored: Stored, key: Key) -> str:
 
 
 def _rotate(args: argparse.Namespace) -> int:
-    store = unlocked(args.dir, args.update_key)
+    store = unlocked(args.dir, args.update_key, for_log=True)
     before = store.read()
-    after = store.rotate(args.alg, prepare=args.prepare)
+    after = store.rotate(args.alg, prepare=args.prepare, signer=args.signer)
     if after.prepared:
         print(f"{after.prepared} is in {store.document_path.name}, and {after.active} still signs.")
         print(f"Upload {_upload(store, after)}, check it with `a2a-receipts doctor`,")
         print("then run `a2a-receipts keys rotate` to switch.")
     else:
-        print(f"{after.active} signs from now on. {before.active} stays published, so its receipts stay VALID.")
+        revoked = any(key.revoked and key_name(key) == before.active for key in before.keys)
+        fate = "stays revoked" if revoked else "stays published, so its receipts stay VALID"
+        print(f"{after.active} signs from now on. {before.active} {fate}.")
         if before.prepared is None:
             print(f"Unless the agent serves it, upload {_upload(store, after)} now:")
             print("until then, new receipts are INVALID. `keys rotate --prepare` avoids that gap.")
-    _warn_if_open(store, after.prepared or after.active)
+    _tell_of_key(store, after, after.prepared or after.active)
     return ACCEPTED
 
 
@@ -110,7 +134,11 @@ def _revoke(args: argparse.Namespace) -> int:
     if not (args.yes or _confirmed(name)):
         print("Nothing was changed.", file=sys.stderr)
         return FAILED
-    after = (unlocked(args.dir, args.update_key) if signs or before.history else store).revoke(key.id, args.since)
+    writer, lacking = unlocked(args.dir, args.update_key, for_log=True) if signs or before.history else store, None
+    try:
+        after = writer.revoke(key.id, args.since, args.signer)
+    except NoSuccessor as error:
+        after, signs, lacking = store.read(), False, str(error)
     print(f"{name} is revoked." + (f" {after.active} signs from now on." if signs else ""))
     kept = {each.id for each in after.keys}
     if gone := [printable(key_name(each)) for each in before.keys if each.id not in kept]:
@@ -125,16 +153,21 @@ def _revoke(args: argparse.Namespace) -> int:
     retired = [key_name(each) for each in after.keys if _status(after, each) == "retired"]
     if exposed := [printable(each) for each in retired if store.key_path(each).exists()]:
         print(f"Retired keys still verify. If the whole folder was taken, revoke these too: {', '.join(exposed)}")
+    if in_store := [printable(each) for each in retired if each in after.signers]:
+        print(f"Retired keys still verify. If the thief could use them in the store, revoke: {', '.join(in_store)}")
     if signs:
-        _warn_if_open(store, after.active)
-    return ACCEPTED
+        _tell_of_key(store, after, after.active)
+    if lacking:
+        complain(f"no key took over, so nothing is signed until `a2a-receipts keys rotate` succeeds: {lacking}")
+    return FAILED if lacking else ACCEPTED
 
 
 def _replace_update_key(args: argparse.Namespace) -> int:
-    store = unlocked(args.dir, args.update_key)
+    store = unlocked(args.dir, args.update_key, for_log=True)
+    old = args.update_key or store.read().update_signer or str(store.update_key_path)
     after = store.replace_update_key(args.new)
-    new, old = (printable(str(path), 1000) for path in (args.new, store.update_key_path))
-    print(f"{new} signs the log from now on. Back it up, and delete {old}.")
+    advice = "Delete" if after.update_signer else "Back it up, and delete"
+    print(printable(f"{after.update_signer or args.new} signs the log from now on. {advice} {old}.", 2000))
     print(f"Unless the agent serves it, upload {_upload(store, after)} now:")
     print("until then, the old update key can still add to the published log.")
     return ACCEPTED
@@ -155,6 +188,8 @@ def _upload(store: KeyStore, stored: Stored) -> str:
     )
 
 
-def _warn_if_open(store: KeyStore, name: str) -> None:
-    if warning := open_to_all(store.key_path(name)):
+def _tell_of_key(store: KeyStore, stored: Stored, name: str) -> None:
+    if name in stored.signers:
+        tell_of_store(stored, name)
+    elif warning := open_to_all(store.key_path(name)):
         print(f"Warning: {printable(warning, 4000)}", file=sys.stderr)

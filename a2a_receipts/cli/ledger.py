@@ -99,7 +99,7 @@ def _add_filters(parser: argparse.ArgumentParser) -> None:
 
 def _add_signer(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--identity", type=Path, default=Path("identity"), metavar="DIR", help="signs it (default: identity)")
+    add("--identity", type=Path, metavar="DIR", help="signs it (default: identity)")
     add("--public-url", metavar="URL", help="where the agent is served (default: as in its receipts)")
 
 

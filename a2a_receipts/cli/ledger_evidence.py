@@ -21,7 +21,7 @@ from ..runtime.authority import Authority, NotStamped
 from ..runtime.stamping import LedgerStamps
 from ..signing.identity import Identity
 from . import ACCEPTED, FAILED, complain
-from .passphrase import needed_passphrase
+from .identity_folder import open_identity
 from .progress import print_lines
 
 
@@ -83,7 +83,7 @@ def copy(reader: LedgerReader, args: argparse.Namespace) -> int:
 
 def _signer(reader: LedgerReader, args: argparse.Namespace) -> tuple[Identity, str]:
     """Who signs a checkpoint, and its subject_card."""
-    identity = Identity.load(args.identity, passphrase=needed_passphrase(args.identity))
+    identity = open_identity(args.identity)
     size = reader.size()
     own = next(reader.issued(Filter(issuer=identity.did)), None)
     if own is None and size:

@@ -4,19 +4,18 @@ import os
 import sys
 import warnings
 from getpass import GetPassWarning, getpass
-from pathlib import Path
 
 from ..base.errors import ConfigError
 from ..signing.keystore import KeyStore
 from ..signing.signer import PASSPHRASE_VARIABLE
 
 
-def needed_passphrase(folder: Path) -> str | None:
+def needed_passphrase(store: KeyStore, *, for_log: bool = False) -> str | None:
     """Asks at a terminal, if the identity's key has a passphrase and the environment does not give it."""
     if os.environ.get(PASSPHRASE_VARIABLE) or not (sys.stdin and sys.stdin.isatty()):
         return None
-    store = KeyStore(folder)
-    return ask_passphrase() if store.is_protected(store.read()) else None
+    protected = store.is_protected(store.read()) or (for_log and store.update_key_is_protected())
+    return ask_passphrase() if protected else None
 
 
 def ask_passphrase(*, twice: bool = False) -> str:

@@ -13,14 +13,14 @@ from ..format import jsontext
 from ..format.canonical import canonical
 from ..format.claims import Claim, own_claim
 from ..interceptor import Interceptor
-from ..signing.identity import Identity, sign_receipt
+from ..signing.identity import sign_receipt
 from ..wire.dialects import DIALECTS
 from ..wire.digests import TaskView
 from ..wire.events import TASK, Event
 from ..wire.saved import read_saved
 from ..wire.splice import Change, set_receipts
 from . import ACCEPTED
-from .passphrase import needed_passphrase
+from .identity_folder import open_identity
 from .records import open_input
 
 
@@ -29,7 +29,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     subject("task", nargs="?", metavar="TASK_FILE", help="a finished task, or - ; it is printed with its receipt")
     subject("--task-id", metavar="ID", help="print a receipt for this task, holding only your claims")
     add = parser.add_argument
-    add("--identity", default="identity", metavar="DIR", help="a folder made by init (default: identity)")
+    add("--identity", type=Path, metavar="DIR", help="a folder made by init (default: identity)")
     add("--claim", action="append", default=[], metavar="TYPE=DETAIL", help="a claim of your own; may be repeated")
     add("--claims", action="append", default=[], type=Path, metavar="FILE", help="a JSON claim, or a list of them")
     add("--public-url", metavar="URL", help="where the agent is served, if its DID does not say")
@@ -40,7 +40,7 @@ def run(args: argparse.Namespace) -> int:
     claims = [*map(_claim_from_flag, args.claim), *(each for path in args.claims for each in _claims_in(path))]
     if args.task is None and not (args.task_id and claims):
         raise ConfigError("give a task id and at least one claim (--claim or --claims), or a task file")
-    identity = Identity.load(args.identity, passphrase=needed_passphrase(Path(args.identity)))
+    identity = open_identity(args.identity)
     Interceptor(identity, public_url=args.public_url)  # refuses a URL that an agent could not start with
     card = identity.card_url(args.public_url)
     if args.task is None:

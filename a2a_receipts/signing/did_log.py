@@ -2,8 +2,10 @@
 
 import json
 import time
+from collections.abc import Callable
 from typing import Any
 
+from aries_askar import Key
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from did_webvh.askar import AskarSigningKey
 from did_webvh.core.state import DocumentState
@@ -13,6 +15,7 @@ from ..base.limits import Limits
 from ..did.history import History
 from ..did.log_check import LogCheck
 from ..did.log_text import OWN_LIMITS
+from .store_signer import StoreSigner
 
 
 class DidLog:
@@ -48,6 +51,9 @@ class DidLog:
     def did(self) -> str:
         return str(self._last.document_id)
 
+    def is_update_key(self, public_key: bytes) -> bool:
+        return bool(public_key == self._key.public_key_bytes)
+
     def has_room_to_spare(self) -> bool:
         """Half of what verifiers fetch is kept for revocations."""
         return len(self.text) < Limits.did_log_bytes / 2 and self._last.version_number < Limits.did_log_entries / 2
@@ -67,7 +73,15 @@ class DidLog:
         self._key = successor
 
 
+class _KeyInStore(AskarSigningKey):  # type: ignore[misc]
+    def __init__(self, signer: StoreSigner) -> None:
+        super().__init__(Key.from_public_bytes("ed25519", signer.public_key))
+        self.sign_message: Callable[[bytes], bytes] = signer.sign_now
+
+
 def _signing_key(private_key: Any) -> AskarSigningKey:
+    if isinstance(private_key, StoreSigner) and private_key.alg == "Ed25519":
+        return _KeyInStore(private_key)
     if not isinstance(private_key, Ed25519PrivateKey):
         raise ConfigError("the update key is not an Ed25519 key")
     return AskarSigningKey.from_secret_bytes("ed25519", private_key.private_bytes_raw())

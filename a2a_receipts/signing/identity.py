@@ -24,6 +24,7 @@ from ..format.results import Reason
 from .keystore import KeyStore, key_name, key_number, multikey
 from .own_document import new_document, publish
 from .signer import PASSPHRASE_VARIABLE, LocalSigner, Signer, from_pem
+from .store_signer import StoreSigner
 
 
 class SigningKey(NamedTuple):
@@ -34,7 +35,7 @@ class SigningKey(NamedTuple):
     async def sign(self, message: bytes) -> bytes:
         signature = await self.signer.sign(message)
         # A key store can be pointed at the wrong key; its receipts would look like forgeries for ever.
-        outside = not isinstance(self.signer, LocalSigner)
+        outside = not isinstance(self.signer, LocalSigner | StoreSigner)  # the second checks its own
         if outside and not (
             len(signature) == self.profile.signature_size
             and self.profile.verify(self.signer.public_key, message, signature)

@@ -6,6 +6,8 @@ whose signing key is published.
 
 A did:webvh has its log, did.jsonl, in the place of did.json. Each change to the document is a new entry, signed by
 the update key. That key signs nothing else, and only commands that change the log open it.
+
+A key in a key store has no file. identity.json has its URI instead, and that takes version 2.
 """
 
 import json
@@ -13,7 +15,7 @@ import math
 import os
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from copy import deepcopy
 from pathlib import Path
@@ -21,7 +23,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from ..base.atomic import create_file, only_writer, replace_file
 from ..base.encoding import printable, timestamp
-from ..base.errors import ConfigError, Unresolvable
+from ..base.errors import ConfigError, ReceiptsError, Unresolvable
 from ..base.limits import Limits
 from ..did.document import Key, KeySet, read_keys
 from ..did.history import History
@@ -33,13 +35,15 @@ from ..format.profile import BUILT_IN, Profile, load_profiles
 from .document_size import document_text, has_room_to_spare, shrink_to_fit
 from .own_document import new_document, publish
 from .signer import PASSPHRASE_VARIABLE, LocalSigner, from_pem, is_encrypted, to_pem
+from .store_signer import StoreSigner, is_uri, successor_of, uri_beside
 
 if TYPE_CHECKING:
     from .did_log import DidLog
 
 T = TypeVar("T")
 
-VERSION = 1
+VERSION = 2
+_VERSION_WITHOUT_STORES = 1  # still written where it is enough, so that earlier releases open the folder
 UPDATE_KEY_NAME = "update-key.pem"
 _KEY_NAME = re.compile(r"key-([0-9]{1,9})")
 
@@ -52,6 +56,19 @@ class Stored(NamedTuple):
     keys: list[Key]
     prepared: str | None = None  # published, and to sign after the next rotation
     history: History | None = None
+    signers: Mapping[str, str] = {}  # the URI of each key that is in a key store, by its name
+    update_signer: str | None = None  # the same for the update key
+
+
+class NoSuccessor(ReceiptsError):
+    """The signing key was revoked, but no new key could take over."""
+
+
+class _NewKey(NamedTuple):
+    alg: str
+    public_key: bytes
+    private_key: Any = None
+    uri: str | None = None
 
 
 def key_name(key: Key) -> str:
@@ -81,45 +98,62 @@ class KeyStore:
         self._passphrase = passphrase or os.environ.get(PASSPHRASE_VARIABLE) or None
         self._pointer, self.document_path = self.folder / "identity.json", self.folder / "did.json"
         self._names_update_key = update_key is not None
-        self.update_key_path = self.folder / UPDATE_KEY_NAME if update_key is None else Path(update_key).absolute()
+        self._update_uri = str(update_key) if is_uri(update_key) else None
+        in_folder = update_key is None or self._update_uri
+        self.update_key_path = (self.folder / UPDATE_KEY_NAME if in_folder else Path(update_key or "")).absolute()
+        self._last_signer: StoreSigner | None = None
         self._watched = str(self._pointer), str(self.document_path)
         self._last_opened: tuple[bytes, Any] | None = None  # a key file, and its key or why it did not open
 
-    def create(self, did: str, alg: str = "Ed25519") -> Stored:
+    def create(self, did: str, alg: str | None = None, signer: str | None = None) -> Stored:
         """`did` may be the bare "did:key", or a did:webvh without its SCID. The new identity completes either."""
-        profile = load_profiles([alg])[alg]
-        private_key, name = profile.generate(), "key-1"
-        public_key = LocalSigner(private_key, {alg: profile}).public_key
         begins_log = did.startswith("did:webvh:") and not SCID.fullmatch(did.split(":")[2])
         if begins_log:
             _check_new_did(require_did(did).replace(":webvh:", f":webvh:Qm{'1' * 44}:", 1))
             did = did.replace(":webvh:", ":webvh:{SCID}:", 1)
-        elif did == "did:key":
-            name = multikey(profile, public_key)
-            did = f"did:key:{name}"
-        else:
+        elif did != "did:key":
             _check_new_did(did)
         if self._names_update_key and not begins_log:
             raise ConfigError("only a new did:webvh has an update key; write the DID like did:webvh:agent.example")
+        public = self.folder / (LOG_NAME if begins_log else "did.json")
+        self._refuse_to_overwrite(public)  # before a key is made in a store
+        update_uri = self._update_uri
+        if begins_log and signer is not None and not self._names_update_key:
+            update_uri = uri_beside(signer, "update")
+        new_log = _did_log() if begins_log else None
+        alg, public_key, private_key, uri = _new_key(alg, signer)
+        profile, name = load_profiles([alg])[alg], "key-1"
+        if did == "did:key":
+            name = multikey(profile, public_key)
+            did = f"did:key:{name}"
         document = new_document(did)
         publish(document, name, profile, public_key)
-        files = [(self.key_path(name), to_pem(private_key, self._passphrase), 0o600)]
-        if begins_log:
-            log = _did_log().begin(document, update_key := _new_update_key())
-            files.append((self.update_key_path, to_pem(update_key, self._passphrase), 0o600))
-            files.append((self.folder / LOG_NAME, log.text.encode(), 0o644))
+        files = [] if uri else [(self.key_path(name), to_pem(private_key, self._passphrase), 0o600)]
+        if new_log:
+            if update_uri:
+                update_key = _update_key_in_store(update_uri, [public_key])
+                update_uri = update_key.uri
+            else:
+                update_key = _new_update_key()
+                files.append((self.update_key_path, to_pem(update_key, self._passphrase), 0o600))
+            log = new_log.begin(document, update_key)
+            files.append((public, log.text.encode(), 0o644))
             did = log.did
         else:
-            files.append((self.folder / "did.json", document_text(document), 0o644))
-        files.append((self._pointer, _pointer_text(Stored(did, name, alg, document, [])), 0o644))
+            files.append((public, document_text(document), 0o644))
+        stored = Stored(did, name, alg, document, [], signers={name: uri} if uri else {}, update_signer=update_uri)
+        files.append((self._pointer, _pointer_text(stored), 0o644))
         with self._writing(create=True), ExitStack() as undo:
-            if taken := [path for path in (self._pointer, self.folder / "did.json", files[-2][0]) if path.exists()]:
-                raise ConfigError(f"{taken[0]} already exists, and an identity is never overwritten")
+            self._refuse_to_overwrite(public)
             for path, data, mode in files:
                 _create(path, data, mode)
                 undo.callback(path.unlink)  # half an identity would stand in the way of the next attempt
             undo.pop_all()
         return self.read()
+
+    def _refuse_to_overwrite(self, public: Path) -> None:
+        if taken := [path for path in (self._pointer, self.folder / "did.json", public) if os.path.exists(path)]:
+            raise ConfigError(f"{taken[0]} already exists, and an identity is never overwritten")
 
     def read(self) -> Stored:
         if not self._pointer.exists():
@@ -127,8 +161,13 @@ class KeyStore:
         pointer = jsontext.load_file(self._pointer)
         if not isinstance(pointer, dict):
             raise ConfigError(f"{self._pointer} is not a JSON object")
-        if (version := self._member(pointer, "version", int)) != VERSION:
-            raise ConfigError(f"{self._pointer} has version {version}; this release reads {VERSION}")
+        if (version := self._member(pointer, "version", int)) not in (_VERSION_WITHOUT_STORES, VERSION):
+            raise ConfigError(f"{self._pointer} has version {version}; this release reads 1 and {VERSION}")
+        signers, update_signer = pointer.get("signers", {}), pointer.get("update_signer")
+        if not (isinstance(signers, dict) and all(map(is_uri, signers.values()))):
+            raise ConfigError(f"{self._pointer}: signers must give a key store's URI for each name")
+        if not (update_signer is None or is_uri(update_signer)):
+            raise ConfigError(f"{self._pointer}: update_signer must be a key store's URI")
         did, active, alg = (self._member(pointer, name, str) for name in ("did", "active_key", "alg"))
         prepared = None if pointer.get("prepared_key") is None else self._member(pointer, "prepared_key", str)
         # A did:webvh whose log is kept by other tools has a did.json here, as any other method has.
@@ -139,10 +178,16 @@ class KeyStore:
         self._watched = str(self._pointer), str(self.document_path)
         history = own_history(self.document_path) if has_log else None
         document = deepcopy(history.versions[-1].document) if history else jsontext.load_file(self.document_path)
-        return Stored(did, active, alg, document, self._keys(document, did, alg).keys, prepared, history)
+        keys = self._keys(document, did, alg).keys
+        return Stored(did, active, alg, document, keys, prepared, history, signers, update_signer)
 
-    def signer(self, stored: Stored) -> LocalSigner:
-        return LocalSigner(self._open_key(self.key_path(stored.active)), load_profiles([stored.alg]))
+    def signer(self, stored: Stored) -> LocalSigner | StoreSigner:
+        if (uri := stored.signers.get(stored.active)) is None:
+            return LocalSigner(self._open_key(self.key_path(stored.active)), load_profiles([stored.alg]))
+        key, last = self.find(stored, stored.active), self._last_signer
+        if last is None or (last.uri, last.public_key) != (uri, key.public_key):
+            last = self._last_signer = StoreSigner(uri, key.alg, key.public_key)
+        return last
 
     def stamp(self) -> object:
         """Differs after any change to the folder's state."""
@@ -151,18 +196,26 @@ class KeyStore:
 
     def is_protected(self, stored: Stored) -> bool:
         """Whether the signing key has a passphrase. If that key is lost, the newest one left decides."""
-        model = self._model_key(stored)
+        model = None if stored.active in stored.signers else self._model_key(stored)
         return is_encrypted(self._read_key(model)) if model else bool(self._passphrase)
 
-    def rotate(self, alg: str | None = None, *, prepare: bool = False) -> Stored:
+    def update_key_is_protected(self) -> bool:
+        return self.update_key_path.is_file() and is_encrypted(self._read_key(self.update_key_path))
+
+    def rotate(self, alg: str | None = None, *, prepare: bool = False, signer: str | None = None) -> Stored:
         """Signs with a new key from now on. The old ones stay published, so their receipts stay VALID.
 
         With `prepare`, the new key is only published, and the next rotation starts to sign with it.
+        The new key is where the last one is, unless `signer` names one in a key store.
         """
         with self._writing():
             stored = self.changeable()
             if stored.prepared is None:
-                key = self._add_key(stored, self._open_log(stored), alg or stored.alg, revoking=False)
+                log = self._open_log(stored)
+                new = self._next_key(stored, log, alg, signer)
+                stored, key = self._add_key(stored, log, new, revoking=False)
+            elif signer is not None:
+                raise ConfigError(f"{stored.prepared} is already prepared; leave out --signer, or revoke that key")
             else:
                 key = self._prepared_key(stored, stored.prepared, alg)
             if prepare:
@@ -171,44 +224,69 @@ class KeyStore:
                 self._point(stored._replace(active=key_name(key), alg=key.alg, prepared=None))
         return self.read()
 
-    def revoke(self, name: str, since: float = math.inf) -> Stored:
+    def revoke(self, name: str, since: float = math.inf, signer: str | None = None) -> Stored:
         """Marks a key revoked, from now or from the earlier time `since`. If it signs, a new key takes over first.
 
         A prepared key falls with the one that signs: it lay in the same folder, and has no receipts to lose.
+        A key store that gives no new key does not hold up the revocation. NoSuccessor is then raised after it.
         """
+        lacking = None
         with self._writing():
             stored = self.changeable()
             name = key_name(self.find(stored, name))
             if not _methods(stored, name):
                 raise ConfigError(f"{name} is not under verificationMethod by that id; edit {self.document_path}")
+            if signer is not None and name != stored.active:
+                raise ConfigError(f"{name} does not sign, so no key takes over from it; leave out --signer")
             log = self._open_log(stored)
             if name == stored.active:
                 if stored.prepared:
                     _mark_revoked(stored, stored.prepared, since)
-                successor = self._add_key(stored, log, stored.alg, revoking=True)
-                self._point(stored._replace(active=key_name(successor), prepared=None))
+                try:
+                    new = self._next_key(stored, log, None, signer)
+                except ReceiptsError as error:
+                    if name not in stored.signers:
+                        raise
+                    lacking = NoSuccessor(str(error))
+                    self._point(stored._replace(prepared=None))
+                else:
+                    stored, key = self._add_key(stored, log, new, revoking=True)
+                    self._point(stored._replace(active=key_name(key), alg=key.alg, prepared=None))
             elif name == stored.prepared:
                 self._point(stored._replace(prepared=None))
             _mark_revoked(stored, name, since)
-            shrink_to_fit(stored.document, stored.alg)
+            shrink_to_fit(stored.document, stored.alg, keep=name if lacking else None)
             self._write_document(stored, log)
+        if lacking:
+            raise lacking
         return self.read()
 
-    def replace_update_key(self, path: Path) -> Stored:
-        """Hands the log to a new update key, in a new file. The old key can add nothing after that."""
+    def replace_update_key(self, new: str | Path) -> Stored:
+        """Hands the log to a new update key, in a new file or a key store. The old key can add nothing after that."""
         with self._writing():
             if (log := self._open_log(stored := self.read())) is None:
                 raise ConfigError(f"only a did:webvh whose log is in {self.folder} has an update key")
-            protected = is_encrypted(self._read_key(self.update_key_path))
-            _create(path, to_pem(update_key := _new_update_key(), self._passphrase if protected else None), 0o600)
+            if is_uri(new):
+                update_key = _update_key_in_store(str(new), [key.public_key for key in stored.keys])
+                if log.is_update_key(update_key.public_key):
+                    raise ConfigError("that is the update key already; name a new one")
+                uri = update_key.uri
+            else:
+                protected = self.update_key_is_protected() or not self.update_key_path.exists()
+                update_key, uri = _new_update_key(), None
+                _create(Path(new), to_pem(update_key, self._passphrase if protected else None), 0o600)
             log.hand_over(update_key)
             self._write_document(stored, log)
+            if uri != stored.update_signer:
+                self._point(stored._replace(update_signer=uri))
         return self.read()
 
     def _open_log(self, stored: Stored) -> "DidLog | None":
         """Called before anything is written, so that a missing or wrong update key changes nothing."""
         if stored.history is None:
             return None
+        if uri := self._update_uri if self._names_update_key else stored.update_signer:
+            return _did_log().resume(stored.history, StoreSigner.find(uri, "Ed25519", make=False))
         if not self.update_key_path.exists():
             raise ConfigError(
                 f"{self.update_key_path} is missing, and only the update key can add to {LOG_NAME}; "
@@ -245,18 +323,29 @@ class KeyStore:
             raise ConfigError(f"{self._pointer}: {name} must be {wanted}, not {printable(json.dumps(value))}")
         return value
 
-    def _add_key(self, stored: Stored, log: "DidLog | None", alg: str, *, revoking: bool) -> Key:
+    def _next_key(self, stored: Stored, log: "DidLog | None", alg: str | None, signer: str | None) -> _NewKey:
+        if signer is None:
+            alg, uri = alg or stored.alg, stored.signers.get(stored.active)
+            signer = uri and successor_of(uri)
+        new = _new_key(alg, signer)
+        # A revoked key may have left the document. One that a crash left published has no URI yet, and may be taken.
+        used = {
+            key.public_key for key in stored.keys if key.revoked or key_name(key) in (*stored.signers, stored.active)
+        }
+        if new.public_key in used or new.uri in stored.signers.values() or (log and log.is_update_key(new.public_key)):
+            raise ConfigError("this identity has used that key already; name a new one")
+        return new
+
+    def _add_key(self, stored: Stored, log: "DidLog | None", new: _NewKey, *, revoking: bool) -> tuple[Stored, Key]:
+        alg, public_key, private_key, uri = new
         # A running agent must be able to open the new key as it did the last: same passphrase, owner and mode.
-        model, protected = self._model_key(stored), self.is_protected(stored)
+        model, protected = self._model_key(stored), not uri and self.is_protected(stored)
         if model and protected:
             self._open_key(model)
-        names = [path.stem for path in self.folder.glob("key-*.pem")] + [key_name(key) for key in stored.keys]
+        names = [path.stem for path in self.folder.glob("key-*.pem")] + [*map(key_name, stored.keys), *stored.signers]
         names += [method_id.partition("#")[2] for method_id, _ in self._keys(stored.document, stored.did, alg).skipped]
         name = f"key-{1 + max(map(key_number, names), default=0)}"
-        profile = load_profiles([alg])[alg]
-        private_key = profile.generate()
-        public_key = LocalSigner(private_key, {alg: profile}).public_key
-        publish(stored.document, name, profile, public_key)
+        publish(stored.document, name, load_profiles([alg])[alg], public_key)
         if revoking:
             shrink_to_fit(stored.document, alg, keep=stored.prepared)  # identity.json still names that key
         elif not has_room_to_spare(stored.document):
@@ -269,17 +358,25 @@ class KeyStore:
                 f"{self.document_path} has half the size that verifiers fetch, and the rest is kept for revocations; "
                 "keep it published, and make a new identity"
             )
-        pem = to_pem(private_key, self._passphrase if protected else None)
-        create_file(self.key_path(name), pem, None if model else 0o600, like=model or self._pointer)
+        if uri:
+            stored = stored._replace(signers={**stored.signers, name: uri})
+        else:
+            pem = to_pem(private_key, self._passphrase if protected else None)
+            create_file(self.key_path(name), pem, None if model else 0o600, like=model or self._pointer)
         self._write_document(stored, log)
-        return Key(f"{stored.did}#{name}", alg, public_key, math.inf, True)
+        return stored, Key(f"{stored.did}#{name}", alg, public_key, math.inf, True)
 
     def _prepared_key(self, stored: Stored, name: str, alg: str | None) -> Key:
         key = self.find(stored, name)
         if alg not in (None, key.alg):
             raise ConfigError(f"{name} is already prepared, for {key.alg}; revoke it to choose another algorithm")
-        if key.revoked or self.signer(stored._replace(active=name, alg=key.alg)).public_key != key.public_key:
+        if (
+            key.revoked
+            or (signer := self.signer(stored._replace(active=name, alg=key.alg))).public_key != key.public_key
+        ):
             raise ConfigError(f"the prepared key {name} cannot sign; revoke it and rotate again")
+        if isinstance(signer, StoreSigner):
+            signer.probe()
         return key
 
     def _model_key(self, stored: Stored) -> Path | None:
@@ -341,6 +438,21 @@ def _did_log() -> "type[DidLog]":
     return DidLog
 
 
+def _new_key(alg: str | None, uri: str | None) -> _NewKey:
+    if uri is not None:
+        signer = StoreSigner.find(uri, alg)
+        return _NewKey(signer.alg, signer.public_key, uri=signer.uri)
+    (profile,) = load_profiles(["Ed25519" if alg is None else alg]).values()
+    private_key = profile.generate()
+    return _NewKey(profile.alg, LocalSigner(private_key, {profile.alg: profile}).public_key, private_key)
+
+
+def _update_key_in_store(uri: str, signing_keys: list[bytes]) -> Any:
+    if (key := StoreSigner.find(uri, "Ed25519")).public_key in signing_keys:
+        raise ConfigError("the update key must not be a key that signs receipts")
+    return key
+
+
 def _new_update_key() -> Any:
     return load_profiles(["Ed25519"])["Ed25519"].generate()
 
@@ -372,8 +484,10 @@ def _mark_revoked(stored: Stored, name: str, since: float) -> None:
 
 
 def _pointer_text(stored: Stored) -> bytes:
-    pointer = {"version": VERSION, "did": stored.did, "active_key": stored.active, "alg": stored.alg}
-    pointer |= {"prepared_key": stored.prepared} if stored.prepared else {}
+    version = VERSION if stored.signers or stored.update_signer else _VERSION_WITHOUT_STORES
+    pointer: dict[str, Any] = {"version": version, "did": stored.did, "active_key": stored.active, "alg": stored.alg}
+    optional = {"prepared_key": stored.prepared, "signers": stored.signers, "update_signer": stored.update_signer}
+    pointer |= {name: value for name, value in optional.items() if value}
     return json.dumps(pointer, indent=2).encode() + b"\n"
 
 

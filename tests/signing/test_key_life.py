@@ -1,13 +1,11 @@
 """Rotation, revocation and where a private key can live."""
 
-import asyncio
 import fcntl
 import itertools
 import json
 import os
 import stat
 import subprocess
-import sys
 import tempfile
 import textwrap
 import traceback
@@ -20,14 +18,16 @@ from aiohttp import ClientSession, web
 from Cryptodome.IO import PEM
 from Cryptodome.Util.asn1 import DerSequence
 from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from csoai_openshell_harness import interceptor as reference
-from support import DID, ROOT, program, serve
+from support import DID, doc_example, program, serve
 from support.did_host import receipt_of
 
 from a2a_receipts import Identity, Interceptor, ReceiptsError, Verifier
 from a2a_receipts.adapters.aiohttp import receipts_middleware
 from a2a_receipts.base.errors import ConfigError
 from a2a_receipts.signing.keystore import KeyStore
+from a2a_receipts.signing.signer import LocalSigner
 
 as_root = pytest.mark.skipif(os.geteuid() != 0, reason="needs root, to make files of another user")
 
@@ -203,7 +203,7 @@ async def test_a_key_revoked_by_hand_stops_signing(identity, store):
 
 @pytest.mark.parametrize(
     ("text", "cause"),
-    [('{"version": 2}', "version 2"), ("[]", "not a JSON object"), ("{}", "has no version"), ("", "not JSON")],
+    [('{"version": 3}', "version 3"), ("[]", "not a JSON object"), ("{}", "has no version"), ("", "not JSON")],
 )
 def test_an_unknown_folder_format_is_refused(store, text, cause):
     (store.folder / "identity.json").write_text(text)
@@ -393,23 +393,11 @@ def test_an_access_list_carries_over_before_the_mode_opens_the_key_to_the_group(
     assert given == [(store.key_path("key-2").stat().st_ino, 0o600, "system.posix_acl_access", b"one more reader")]
 
 
-async def test_a_signer_in_another_process(tmp_path, monkeypatch):
-    monkeypatch.syspath_prepend(ROOT / "examples")
-    monkeypatch.chdir(tmp_path)  # a socket's path must be short
-    import kms_signer
-
-    script = [sys.executable, kms_signer.__file__]
-    with subprocess.Popen([*script, "serve", "kms.sock"], stdout=subprocess.PIPE) as service:
-        try:
-            assert service.stdout.readline() == b"ready\n"
-            printed = json.loads(subprocess.check_output([*script, "sign", "kms.sock", DID]))
-            identity = Identity(DID, await kms_signer.connect("kms.sock"))
-            receipts = await asyncio.gather(*[receipt_of(identity) for _ in range(20)])
-            verifier = Verifier(did_documents={DID: printed["document"]})
-            assert all([await verifier.verify(receipt) for receipt in (printed["receipt"], *receipts)])
-            with pytest.raises(ReceiptsError, match="does not fit its public key"):
-                await receipt_of(Identity(DID, kms_signer.KmsSigner("kms.sock", bytes(range(32)))))
-        finally:
-            service.kill()
-    with pytest.raises(OSError):
-        await receipt_of(identity)
+async def test_a_signer_of_ones_own_is_checked():
+    example = {}
+    exec(doc_example("test_a_signer_of_ones_own_is_checked"), example)
+    key, other = (LocalSigner(Ed25519PrivateKey.generate()) for _ in range(2))
+    identity = Identity(DID, example["OwnSigner"](key, key.public_key))
+    assert await Verifier(did_documents={DID: identity.document}).verify(await receipt_of(identity))
+    with pytest.raises(ReceiptsError, match="does not fit its public key"):
+        await receipt_of(Identity(DID, example["OwnSigner"](other, key.public_key)))
