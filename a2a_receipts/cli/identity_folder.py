@@ -1,12 +1,12 @@
 """What the commands that look after an identity folder share."""
 
 import argparse
-import os
 import sys
 from pathlib import Path
 
 from ..base.atomic import has_file_modes
 from ..base.encoding import printable
+from ..base.environment import is_set
 from ..did.document import read_keys
 from ..format.profile import load_profiles
 from ..signing.identity import Identity
@@ -41,7 +41,7 @@ def unlocked(folder: Path, update_key: str | None = None, *, for_log: bool = Fal
 
 def is_in_environment(folder: Path | None) -> bool:
     """A folder that the user named comes first."""
-    return folder is None and "A2A_RECEIPTS_KEY" in os.environ
+    return folder is None and is_set("A2A_RECEIPTS_KEY")
 
 
 def open_identity(folder: Path | None) -> Identity:

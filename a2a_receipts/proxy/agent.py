@@ -18,6 +18,7 @@ from ..base.errors import Malformed, ReceiptsError
 from ..format.receipt import CARD_PATH
 from ..interceptor import Interceptor
 from ..ledger.checkpoint import CHECKPOINT_PATH
+from ..signing.store_signer import StoreSigner
 from ..wire.paths import served_at
 from .config import upstream_origin
 from .guard import Guard
@@ -115,7 +116,8 @@ class Agent:
 
     def _can_sign(self) -> bool:
         try:
-            return bool(self.interceptor.identity and self.interceptor.identity.signing_key())
+            key = self.interceptor.identity and self.interceptor.identity.signing_key()
+            return bool(key and not (isinstance(key.signer, StoreSigner) and key.signer.failing))
         except ReceiptsError:
             return False
 

@@ -17,8 +17,11 @@ from support import DID, command_line, doc_example, serve
 from support.calls import reply, send, task
 from support.key_stores import MODULE, SECRET, Kms, Token, Vault, vault_server
 from support.processes import proxy_process
+from support.scripted_agent import ScriptedAgent
+from support.sealing import sealing_scene
+from support.shells import serve_behind
 
-from a2a_receipts import Identity, Limits, Verifier
+from a2a_receipts import Identity, Interceptor, Limits, Verifier
 from a2a_receipts.base.errors import ReceiptsError
 from a2a_receipts.format.receipt import SLOT
 
@@ -169,6 +172,31 @@ async def test_a_proxy_with_workers_starts_in_an_outage_and_recovers(store):
             proxy.process.terminate()
             assert await asyncio.to_thread(proxy.process.wait) == 0
             assert "the key store failed" in proxy.output and SECRET not in proxy.output
+
+
+@pytest.mark.parametrize("kind", ["aiohttp", "asgi"])
+async def test_the_middlewares_sign_cards_and_answers(vault, kind):
+    async with serve_behind(kind, Interceptor(init(vault.uri())), ScriptedAgent()) as url:
+        async with aiohttp.request("POST", f"{url}/rpc", json=send(), headers={"A2A-Version": "1.0"}) as response:
+            answer = await response.text()
+        async with aiohttp.request("GET", f"{url}/.well-known/agent-card.json") as response:
+            assert (await response.json())["signatures"]
+    assert await asyncio.to_thread(reason, answer) == "KEY_RESOLVED"
+
+
+async def test_the_desk_keeps_an_approval_open_through_an_outage(vault, identity, tmp_path, monkeypatch):
+    pytest.importorskip("webauthn")
+    from support.desks import Office
+
+    async with sealing_scene(tmp_path, identity) as scene:
+        run("keys", "rotate", "--dir", tmp_path / "issuer", "--signer", vault.uri())
+        office = await Office(scene, monkeypatch).open()
+        person, parked = await office.person(), await office.ask()
+        with vault.down():
+            assert await person.decide(parked) == "DESK_UNAVAILABLE"
+        await person.decide(parked)
+        assert len(await office.seals(parked)) == 1
+        assert (await office.get(f"{office.url}/revocations.json"))[0] == 200
 
 
 def test_a_process_that_has_signed_can_fork(store):
