@@ -4,6 +4,7 @@ import argparse
 import os
 
 from ..base.encoding import printable
+from ..base.environment import variable
 from ..base.errors import ConfigError
 from ..did.web import as_web
 from ..signing.keystore import UPDATE_KEY_NAME, KeyStore
@@ -34,7 +35,7 @@ def run(args: argparse.Namespace) -> int:
     stored = store.create(args.did, args.alg, args.signer)
     public = store.document_path.name
     key, document = (printable(os.path.join(args.dir, name), 1000) for name in ("key-1.pem", public))
-    encrypted = passphrase or os.environ.get(PASSPHRASE_VARIABLE)
+    encrypted = passphrase or variable(PASSPHRASE_VARIABLE)
     print(f"Made {stored.did} ({stored.alg})")
     if stored.signers:
         tell_of_store(stored, stored.active)

@@ -1,10 +1,10 @@
 """Asks for a key's passphrase. It is never an argument, which the machine's other users could read."""
 
-import os
 import sys
 import warnings
 from getpass import GetPassWarning, getpass
 
+from ..base.environment import variable
 from ..base.errors import ConfigError
 from ..signing.keystore import KeyStore
 from ..signing.signer import PASSPHRASE_VARIABLE
@@ -12,7 +12,7 @@ from ..signing.signer import PASSPHRASE_VARIABLE
 
 def needed_passphrase(store: KeyStore, *, for_log: bool = False) -> str | None:
     """Asks at a terminal, if the identity's key has a passphrase and the environment does not give it."""
-    if os.environ.get(PASSPHRASE_VARIABLE) or not (sys.stdin and sys.stdin.isatty()):
+    if variable(PASSPHRASE_VARIABLE) or not (sys.stdin and sys.stdin.isatty()):
         return None
     protected = store.is_protected(store.read()) or (for_log and store.update_key_is_protected())
     return ask_passphrase() if protected else None

@@ -18,7 +18,7 @@ CONFIG_VARIABLE = PREFIX + "CONFIG"
 _AGENTS = "AGENTS_"
 # The identity's own, and those that Kubernetes sets for each Service whose name starts like ours.
 _NO_SETTING = re.compile(
-    r"(CONFIG|DID|KEY|KEY_ID|PASSPHRASE|DOCUMENT)(_FILE)?|(\w+_)?(SERVICE_(HOST|PORT\w*)|PORT(_\d+_\w+)?)"
+    r"CONFIG|KEY_ID|DOCUMENT|PASSPHRASE|(DID|KEY)(_FILE)?|(\w+_)?(SERVICE_(HOST|PORT\w*)|PORT(_\d+_\w+)?)"
 )
 
 Settings = dict[str, tuple[tuple[str, ...], Any]]  # by variable: the place in the file, and the type

@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 
 from ..base import telemetry
 from ..base.encoding import from_base64
+from ..base.environment import variable
 from ..base.errors import ConfigError, ReceiptsError, Unresolvable
 from ..did.document import Key, read_keys
 from ..did.history import History
@@ -75,14 +76,13 @@ class Identity:
     @classmethod
     def from_env(cls, *, document: dict[str, Any] | None = None) -> Self:
         """From A2A_RECEIPTS_DID and A2A_RECEIPTS_KEY (PEM), and optionally ..._KEY_ID, ..._PASSPHRASE, ..._DOCUMENT."""
-        try:
-            did, pem = os.environ["A2A_RECEIPTS_DID"], os.environ["A2A_RECEIPTS_KEY"]
-        except KeyError as error:
-            raise ConfigError(f"{error.args[0]} is not set") from None
+        did, pem = variable("A2A_RECEIPTS_DID"), variable("A2A_RECEIPTS_KEY")
+        if did is None or pem is None:
+            raise ConfigError(f"A2A_RECEIPTS_{'DID' if did is None else 'KEY'} is not set")
         # No value is quoted in an error, since the key may have been put in the wrong variable.
         if not DID.fullmatch(did.strip()):
             raise ConfigError("A2A_RECEIPTS_DID is not a DID, such as did:web:agent.example")
-        signer = LocalSigner(from_pem(os.fsencode(pem), os.environ.get(PASSPHRASE_VARIABLE), "A2A_RECEIPTS_KEY"))
+        signer = LocalSigner(from_pem(os.fsencode(pem), variable(PASSPHRASE_VARIABLE), "A2A_RECEIPTS_KEY"))
         history = None
         if document is None and (path := os.environ.get("A2A_RECEIPTS_DOCUMENT")):
             if not os.path.exists(path):

@@ -23,6 +23,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from ..base.atomic import create_file, only_writer, replace_file
 from ..base.encoding import printable, timestamp
+from ..base.environment import variable
 from ..base.errors import ConfigError, ReceiptsError, Unresolvable
 from ..base.limits import Limits
 from ..did.document import Key, KeySet, read_keys
@@ -95,7 +96,7 @@ class KeyStore:
         update_key: str | os.PathLike[str] | None = None,
     ) -> None:
         self.folder = Path(folder).absolute()
-        self._passphrase = passphrase or os.environ.get(PASSPHRASE_VARIABLE) or None
+        self._passphrase = passphrase or variable(PASSPHRASE_VARIABLE) or None
         self._pointer, self.document_path = self.folder / "identity.json", self.folder / "did.json"
         self._names_update_key = update_key is not None
         self._update_uri = str(update_key) if is_uri(update_key) else None

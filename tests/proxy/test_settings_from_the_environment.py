@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import get_args, get_origin
 
 import pytest
-from support import DID, ROOT, doc_example, listening_socket
+from support import DID, ROOT, listening_socket
 from support.command_line import run
 
 from a2a_receipts import Identity, Interceptor

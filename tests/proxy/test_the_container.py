@@ -1,9 +1,11 @@
 """What the Containerfile and the Kubernetes example say, done with plain processes. No image is built here."""
 
+import asyncio
 import json
 import os
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -14,6 +16,7 @@ import yaml
 from aiohttp import web
 from support import ROOT, doc_example, free_port, serve
 from support.calls import reply, send, task
+from support.command_line import run
 from support.processes import running
 
 from a2a_receipts import Identity, Limits
@@ -44,11 +47,13 @@ def test_the_documented_commands_name_what_the_example_uses():
 
 def mount_as_secret(source, target):
     """As the kubelet lays it out: each name is a link into a hidden folder."""
-    target.mkdir(parents=True)
-    (target / "..data").symlink_to(source)
+    target.mkdir(parents=True, exist_ok=True)
+    (target / "..new").symlink_to(source)
+    (target / "..new").replace(target / "..data")
     for each in source.iterdir():
         each.chmod(0o440)
-        (target / each.name).symlink_to(f"..data/{each.name}")
+        if not (target / each.name).exists():
+            (target / each.name).symlink_to(f"..data/{each.name}")
 
 
 async def test_the_images_command_serves_with_the_pods_settings(tmp_path, postgres):
@@ -78,6 +83,13 @@ async def test_the_images_command_serves_with_the_pods_settings(tmp_path, postgr
             assert subprocess.run(health_check, **options).returncode == 0
             answered = await (await http.post(f"{proxy.url}/agents/quotes/rpc", json=send())).json()
             assert answered["result"]["task"]["metadata"][SLOT]["issuer"] == identity.did
+
+            shutil.copytree(tmp_path / "made", tmp_path / "secrets/next", copy_function=shutil.copyfile)
+            assert run("keys", "rotate", "--dir", tmp_path / "secrets/next").code == 0
+            mount_as_secret(tmp_path / "secrets/next", tmp_path / "secrets/identity")
+            async with asyncio.timeout(30):
+                while "#key-2" not in await (await http.get(f"{proxy.url}/agents/quotes/did.json")).text():
+                    await asyncio.sleep(0.1)
             proxy.process.terminate()
             assert proxy.process.wait(60) == 0
         assert subprocess.run(health_check, capture_output=True, **options).returncode == 1

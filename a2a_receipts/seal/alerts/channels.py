@@ -1,13 +1,13 @@
 """The ways by which an alert reaches a person. A channel's name is a hash, since its URL may hold a secret."""
 
 import asyncio
-import os
 from hashlib import sha256
 from typing import Any, Protocol
 
 import aiohttp
 
 from ...base.encoding import printable
+from ...base.environment import variable
 from ...base.errors import ConfigError
 from ..config import AlertSettings, Webhook, tls_context
 from .alert_store import CONCERN
@@ -30,7 +30,7 @@ class WebhookChannel:
         self._tls = tls_context(webhook.ca_file)
         self._headers = {}
         if webhook.token_env is not None:
-            token = os.environ.get(webhook.token_env, "").strip()
+            token = (variable(webhook.token_env) or "").strip()
             if not (token and token.isascii() and token.isprintable()):
                 raise ConfigError("the environment variable that a webhook's token_env names holds no token")
             self._headers["Authorization"] = f"Bearer {token}"

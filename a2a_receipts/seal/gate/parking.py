@@ -4,7 +4,6 @@ import asyncio
 import hmac
 import json
 import logging
-import os
 from contextlib import suppress
 from dataclasses import asdict
 from ipaddress import IPv6Address, IPv6Network
@@ -13,6 +12,7 @@ from typing import Any
 import aiohttp
 
 from ...base import telemetry
+from ...base.environment import variable
 from ...base.errors import ConfigError, Malformed, cause_of
 from ...base.limits import KIB
 from ...format import jsontext
@@ -43,7 +43,7 @@ class Parking:
         self._gate = gate
         self._url = desk.url.rstrip("/") + PARK_PATH
         self._tls = tls_context(desk.ca_file)
-        self._token = os.environ.get(desk.token_env, "").strip()
+        self._token = (variable(desk.token_env) or "").strip()
         if not (self._token and self._token.isascii() and self._token.isprintable()):
             raise ConfigError("the environment variable that desk.token_env names holds no token")
 
