@@ -86,10 +86,10 @@ class Agent:
                     card = await self._relay.ask_as_operator(CIMultiDict(), "GET", path, None)
                 self._strips = self.place.is_unknown_to(card)
                 return
+            except (Malformed, ValueError, TimeoutError):
+                pause = limits.failure_seconds
             except (aiohttp.ClientError, OSError):
                 break  # it may be starting, so the next request asks again
-            except (Malformed, ValueError):
-                pause = limits.failure_seconds
         self._ask_again_at = time.monotonic() + pause
 
     async def state(self) -> dict[str, bool]:

@@ -63,23 +63,29 @@ class Expectations:
         return self.strict or any(map(self._signing.get, names))
 
     def pinned(self, url: URL) -> str | None:
-        return self._issuer or self._pins.get(_origin(url))
+        if self._issuer or not (pins := self._pins.get(_origin(url))):
+            return self._issuer
+        if len(set(pins.values())) == 1:  # an origin's only issuer speaks for all of it
+            return next(iter(pins.values()))
+        return pins.get(max((folder for folder in pins if _is_under(folder, url)), key=len, default="?"))
 
 
 def _lies_above(did: str, url: URL) -> bool:
-    """Servers differ on dot segments, so the path must be under the DID's both with them resolved and without."""
     web = as_web(did)
-    return web is not None and all(
-        f"{path}/".startswith(f"{unquote(web.folder)}/") for path in (url.path, loose_path(url.path))
-    )
+    return web is not None and _is_under(unquote(web.folder), url)
+
+
+def _is_under(folder: str, url: URL) -> bool:
+    """Servers differ on dot segments, so the path must be under the folder both with them resolved and without."""
+    return all(f"{path}/".startswith(f"{folder}/") for path in (url.path, loose_path(url.path)))
 
 
 def _origin(url: URL) -> tuple[str, str | None, int | None]:
     return url.scheme, url.raw_host, url.port
 
 
-def _read_pins(given: Mapping[str, str]) -> dict[object, str]:
-    pins: dict[object, str] = {}
+def _read_pins(given: Mapping[str, str]) -> dict[object, dict[str, str]]:
+    pins: dict[object, dict[str, str]] = {}
     for text, did in given.items():
         try:
             url = URL(text)
@@ -87,6 +93,6 @@ def _read_pins(given: Mapping[str, str]) -> dict[object, str]:
             url = URL()
         if url.scheme not in ("http", "https") or not url.raw_host:
             raise ConfigError("issuer maps an agent's origin, such as https://agent.example, to its DID")
-        if pins.setdefault(_origin(url), require_did(did)) != did:
-            raise ConfigError(f"two issuers are pinned for {url.origin()}; give each agent a client of its own")
+        if pins.setdefault(_origin(url), {}).setdefault(url.path.rstrip("/"), require_did(did)) != did:
+            raise ConfigError(f"two issuers are pinned for {url.origin()}; give each agent's own URL, with its path")
     return pins

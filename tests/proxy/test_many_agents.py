@@ -9,10 +9,11 @@ import aiohttp
 import pytest
 from aiohttp import web
 from prometheus_client.parser import text_string_to_metric_families
-from support import COMMAND, cli, doc_example, free_port, serve
+from support import COMMAND, cli, cli_async, doc_example, free_port, serve
 from support.calls import reply, send, task
 from support.command_line import run
 from support.processes import running
+from support.sealing import Scene
 from support.stores import rows
 from yarl import URL
 
@@ -21,6 +22,7 @@ from a2a_receipts.format.receipt import SLOT
 from a2a_receipts.proxy.app import proxy_app
 from a2a_receipts.proxy.config import load_config
 from a2a_receipts.proxy.places import Place, Places
+from a2a_receipts.verify.expectations import Expectations
 
 AGENTS = {
     "quotes": ("https://example.org/agents/quotes", "did:web:example.org:agents:quotes"),
@@ -134,7 +136,7 @@ async def test_each_agent_has_its_own_identity_policy_ledger_and_figures(tmp_pat
             checkpoint = (await ask(place.host, f"{place.prefix}/.well-known/a2a-receipts/checkpoint.json"))[1]
             assert checkpoint["issuer"] == did
             logs.add(checkpoint["task_id"])
-            issuers = {issuer for (issuer,) in rows(tmp_path / f"receipts-{name}.db", "SELECT issuer FROM a2a_issued")}
+            issuers = {issuer for (issuer,) in rows(tmp_path / f"receipts-{name}.db", "a2a_issued", "issuer")}
             assert issuers == (set() if name == "orders" else {did})
         assert len(logs) == 3
 
@@ -159,6 +161,34 @@ async def test_one_agent_that_is_down_leaves_the_others_in_service(tmp_path):
             assert [each["agent"] for each in proxy.events("upstream_failed")] == ["orders"]
             moved = await http.get(f"{url}/agents/quotes/old", allow_redirects=False)
             assert moved.headers["Location"] == "/agents/quotes/new"
+
+
+async def test_a_gate_guards_only_its_own_agent(tmp_path, identity):
+    async with AsyncExitStack() as stack:
+        await (scene := Scene(tmp_path, identity, stack)).open()
+        gate = {"gate": str(scene.settings())}
+        upstreams = {
+            "quotes": await stack.enter_async_context(serve(named_agent("quotes", []))),
+            "orders": scene.upstream,
+        }
+        config = settings(tmp_path, upstreams, orders=gate)
+        assert (await cli_async("proxy", "--config", config, "--check")).returncode == 0
+        assert list(tmp_path.glob("*.db*")) == []
+        url, _ = stack.enter_context(serving(config))
+        seal, scene.url = await scene.issuer.approve(), f"{url}/agents/orders"
+        assert [await scene.attempt(*seals) for seals in ([], [seal], [seal])] == ["NO_SEAL", "ALLOWED", "ALREADY_USED"]
+        assert "result" in await (await scene.http.post(f"{url}/agents/quotes/rpc", json=send())).json()
+
+    config.write_text(config.read_text().replace("[agents.quotes]", '[agents.quotes]\ngate = "gate.toml"'))
+    assert "one Seal could be spent at each" in run("proxy", "--config", config, "--check").err
+
+
+def test_a_caller_pins_each_agent_of_one_origin():
+    pins = {"https://example.org/a/": "did:web:a.example", "https://example.org/a/b": "did:web:b.example"}
+    expected = Expectations(pins, allow_messages=False, strict=False)
+    found = [expected.pinned(URL("https://example.org" + path)) for path in ("/a", "/a/bc", "/a/b/rpc", "/ab")]
+    assert found == ["did:web:a.example", "did:web:a.example", "did:web:b.example", None]
+    assert not expected.may_speak_for(URL("https://example.org/a/rpc"), "did:web:b.example")
 
 
 def test_an_agent_cannot_serve_the_document_of_another():

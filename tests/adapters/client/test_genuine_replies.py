@@ -180,7 +180,7 @@ async def test_an_unresolvable_key_is_neither_accepted_nor_invalid(connect, refu
 
 
 async def test_wrong_arguments(connect):
-    two = {"https://agent.example/a": DID, "https://agent.example:443/b": "did:web:other.example"}
+    two = {"https://agent.example/a": DID, "https://agent.example:443/a/": "did:web:other.example"}
     for options in (
         {"issuer": "agent.example"},
         {"issuer": {"agent.example": DID}},
