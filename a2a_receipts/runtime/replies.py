@@ -91,7 +91,9 @@ class CheckedReply:
         """Compared as text, since URL parsers differ."""
         path, query = self._url.raw_path, self._url.raw_query_string
         target = (path[:-1] if path.endswith("/") else path + "/") + (f"?{query}" if query else "")
-        return location == f"{self._url.origin()}{target}" or (location == target and not target.startswith("//"))
+        # Without a Location, aiohttp would follow a URI header to anywhere.
+        is_path = target.startswith("/") and not target.startswith("//")
+        return location == f"{self._url.origin()}{target}" or (location == target and is_path)
 
     async def _whole(self, chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
         taken, foreign, undecided = bytearray(), False, self._maybe_foreign
