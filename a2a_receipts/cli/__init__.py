@@ -25,6 +25,7 @@ _COMMANDS = {
     "resolve": "show which keys a DID resolves to",
     "doctor": "compare an identity with what its DID really serves",
     "proxy": "put receipts in front of any A2A agent",
+    "outbound": "check the replies of named agents, for a caller in any language",
     "ledger": "find, export, prove and audit the receipts that an agent has kept",
     "seal": "check a person's approval of an action, and drill and operate the gate",
     "desk": "run the approval desk, where people issue Seals",

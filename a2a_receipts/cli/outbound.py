@@ -1,0 +1,89 @@
+"""a2a-receipts outbound"""
+
+import argparse
+import asyncio
+import logging
+import ssl
+from functools import partial
+from pathlib import Path
+
+from ..base import telemetry
+from ..base.errors import ConfigError
+from ..base.listening import bind, is_wildcard, raise_open_file_limit, url_of
+from ..evidence.recording import KeepingClient
+from ..proxy.outbound.addresses import Agent, base_url, read_agents
+from ..proxy.outbound.server import Outbound
+from ..signing.identity import Identity
+from ..verify.expectations import Expectations
+from ..verify.verdict import Verdict
+from . import ACCEPTED
+from .logs import log_to_stderr
+from .passphrase import needed_passphrase
+from .trust_options import add_policy_options, add_resolver_options, trust_from
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("agents", nargs="+", metavar="[NAME=]URL", help="an agent's base URL; one with a name is served under /NAME/")
+    add("--listen", default="127.0.0.1:8081", metavar="HOST:PORT", help="where callers dial (default: %(default)s)")
+    add("--public-url", metavar="URL", help="where callers reach the proxy, if not at --listen")
+    add("--issuer", action="append", default=[], metavar="[NAME=]DID", help="who must sign; by default, URL's did:web")
+    add("--keep", metavar="FOLDER_OR_LEDGER", help="keep evidence of each exchange here")
+    add("--tsa", metavar="URL", help="have this RFC 3161 authority stamp what is kept each minute")
+    add("--identity", type=Path, metavar="DIR", help="sign each message with this identity, a folder made by init")
+    add("--acknowledge", action="store_true", help="also sign for each accepted answer, for the agent to keep")
+    add("--log-format", choices=("json", "text"), default="json", help="of the lines on standard error (default: json)")
+    add = parser.add_argument_group("what may reach the caller unchecked").add_argument
+    add("--no-hold-stream", action="store_true", help="a stream's events, before the verdict")
+    add("--no-verify-cards", action="store_true", help="a card's text; its interfaces are still rewritten")
+    add("--no-strict", action="store_true", help="running tasks, and the pauses of an agent that does not sign them")
+    add("--error-text", action="store_true", help="the agent's errors as they are, and not only their kind")
+    add_resolver_options(parser)
+    add_policy_options(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    agents, trust = read_agents(args.agents, args.issuer), trust_from(args)
+    if is_wildcard(args.listen) and not args.public_url:
+        raise ConfigError("to listen on every address, give --public-url; whoever can reach it can call as you")
+    if args.tsa and not args.keep:
+        raise ConfigError("--tsa stamps what is kept, so it needs --keep")
+    if args.acknowledge and not args.identity:
+        raise ConfigError("--acknowledge signs, so it needs --identity")
+    verifier = trust.verifier()
+    identity = args.identity and Identity.load(args.identity, passphrase=needed_passphrase(args.identity))
+    demands = {"allow_messages": False, "strict": not args.no_strict, "hold_stream": not args.no_hold_stream}
+    clients = {
+        agent: KeepingClient(
+            verifier,
+            Expectations(agent.issuer, **demands),
+            enforce=True,
+            on_verdict=partial(_log_acceptance, agent),
+            verify_cards=not args.no_verify_cards,
+            identity=identity,
+            acknowledge=args.acknowledge,
+            keep=args.keep,
+            tsa=args.tsa,
+        )
+        for agent in agents
+    }
+    tls = ssl.create_default_context()
+    if trust.ca_file:
+        tls.load_verify_locations(trust.ca_file)
+    log_to_stderr(args.log_format, "info")
+    raise_open_file_limit()
+    with bind(args.listen) as listener:
+        public_url = base_url(args.public_url or url_of(args.listen, listener.getsockname()[1]))
+        proxy = Outbound(
+            clients, public_url, verifier.limits, tls=tls, proxy=trust.outbound_proxy, error_text=args.error_text
+        )
+        asyncio.run(proxy.serve_until_signalled(listener))
+    return ACCEPTED
+
+
+def _log_acceptance(agent: Agent, verdict: Verdict) -> None:
+    """The client logs each refusal itself."""
+    if verdict:
+        told = verdict.to_json()
+        facts = {name: told[name] for name in ("issuer", "task_id", "content_id", "not_checked")}
+        telemetry.event(logging.INFO, "reply_accepted", agent=str(agent.url), kind=verdict.kind or "card", **facts)
