@@ -13,7 +13,7 @@ from a2a.server.apps import A2AStarletteApplication
 from a2a.server.request_handlers import DefaultRequestHandler
 from a2a.server.tasks import InMemoryTaskStore
 from crewai import Agent, BaseLLM
-from crewai.a2a import A2AServerConfig
+from crewai.a2a import A2AClientConfig, A2AServerConfig
 from crewai.a2a.utils import task as crew_tasks
 
 from a2a_receipts import Identity, Interceptor
@@ -44,6 +44,12 @@ def build_app(url):
     agent = Agent(role="Clerk", goal="Say whom to pay", backstory="Keeps the books", llm=model, a2a=A2AServerConfig())
     handler = DefaultRequestHandler(Executor(agent), InMemoryTaskStore())
     return A2AStarletteApplication(agent.to_agent_card(url), handler).build()
+
+
+def delegating_agent(model, url="http://127.0.0.1:8081", **settings):
+    """`url` is that of `a2a-receipts outbound`, which checks what the clerk answers."""
+    clerk = A2AClientConfig(endpoint=f"{url}/.well-known/agent-card.json", **settings)
+    return Agent(role="Payer", goal="Pay invoices", backstory="Asks the clerk", llm=model, a2a=clerk)
 
 
 if __name__ == "__main__":

@@ -11,6 +11,7 @@ import pytest
 from framework_calls import EVERYWHERE, FORGED, HONEST, MODES, SETUPS, converse, strict_client
 from framework_processes import HERE, example, isolated, python_of
 from support import DID, free_port
+from support.outbound import forger, outbound_process
 from support.processes import running
 
 from a2a_receipts import Identity, ReceiptRefused, Verifier
@@ -102,3 +103,21 @@ def test_without_hold_stream_the_refusal_comes_after_the_forged_text(through_its
 async def test_the_claim_of_a_fasta2a_tool_reaches_the_receipt_of_each_task_once(agents, mode):
     for _, (*_, verdict) in await asyncio.gather(*(call(agents("pydantic_ai"), mode) for _ in range(3))):
         assert [claim["type"] for claim in verdict.receipt["claims"]].count("invoice.checked") == 1
+
+
+async def test_crewai_delegates_through_the_outbound_proxy(agents):
+    agent = agents("crewai")
+    async with forger(agent.url, HONEST, FORGED) as forging:
+        words = [f"honest={agent.url}", f"forged={forging}", f"--issuer=honest={DID}", f"--issuer=forged={DID}"]
+        with outbound_process(*words, "--did-documents", agent.folder / "identity") as proxy:
+            command = [python_of("crewai"), HERE / "delegate.py", f"{proxy.url}/honest", f"{proxy.url}/forged"]
+            options = {"capture_output": True, "text": True, "timeout": 180, **isolated(agent.folder)}
+            done = await asyncio.to_thread(subprocess.run, command, **options)
+            accepted = [each["kind"] for each in proxy.events("reply_accepted")]
+    assert done.returncode == 0, done.stderr
+    honest, forged = json.loads((agent.folder / "delegated.json").read_text())
+    assert accepted.count("task") >= len(honest) == len(forged) == 2
+    for seen in honest:
+        assert HONEST in seen["result"], seen
+    for seen in forged:
+        assert FORGED not in str(seen) and HONEST not in str(seen) and "MISMATCH" in str(seen), seen
