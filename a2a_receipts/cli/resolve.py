@@ -18,7 +18,7 @@ from ..did.resolver import DEACTIVATED
 from ..did.web import as_web
 from ..format.did_syntax import require_did
 from ..verify.verifier import Verifier
-from . import ACCEPTED, FAILED, UNVERIFIABLE
+from . import ACCEPTED, FAILED, UNVERIFIABLE, complain
 from .trust_options import add_resolver_options, trust_from, trust_settings
 
 
@@ -26,6 +26,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("did", metavar="DID", help="a DID, or a receipt's kid")
     add("--json", action="store_true", help="print one object")
+    add("--document", action="store_true", help="print only the DID document, as the verifier page takes it")
     add("--log", type=Path, metavar="FILE", help="read a did:webvh from this saved log, and did-witness.json beside it")
     add("--at", metavar="TIME", help="show the keys as a did:webvh's log had them then, such as 2030-01-31T12:00:00Z")
     add_resolver_options(parser)
@@ -41,8 +42,14 @@ def run(args: argparse.Namespace) -> int:
     report: dict[str, Any] = {"did": did, "url": web.url if web else None, "source": None, "fetched_at": None}
     report |= {"keys": [], "skipped": [], "error": None}
     try:
-        keys = asyncio.run(_find_keys(args, did, at, report))
+        document, keys = asyncio.run(_find_keys(args, did, at, report))
+        if args.document:
+            print(json.dumps(document, indent=2))
+            return ACCEPTED
     except Unresolvable as error:
+        if args.document:
+            complain(f"{did} could not be resolved: {error}")
+            return UNVERIFIABLE
         report["error"], code = str(error), UNVERIFIABLE
     else:
         at = time.time() if at is None else at
@@ -65,7 +72,9 @@ def run(args: argparse.Namespace) -> int:
     return code
 
 
-async def _find_keys(args: argparse.Namespace, did: str, at: float | None, report: dict[str, Any]) -> KeySet:
+async def _find_keys(
+    args: argparse.Namespace, did: str, at: float | None, report: dict[str, Any]
+) -> tuple[Any, KeySet]:
     """Adds to the report where they came from."""
     if args.log:
         limits = Limits()
@@ -77,10 +86,10 @@ async def _find_keys(args: argparse.Namespace, did: str, at: float | None, repor
     report["source"] = "saved log" if args.log else found.source
     report["fetched_at"] = None if found.fetched_at is None else timestamp(found.fetched_at)
     if found.history:
-        return read_keys(_document(found.history, at, report), did, verifier.profiles)
+        return (document := _document(found.history, at, report)), read_keys(document, did, verifier.profiles)
     if at is not None:
         raise Unresolvable("only its document was given, and --at needs its log")
-    return found.keys
+    return found.document, found.keys
 
 
 def _document(history: History, at: float | None, report: dict[str, Any]) -> dict[str, Any]:

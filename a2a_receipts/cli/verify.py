@@ -98,7 +98,8 @@ def _read_files(names: list[str], unreadable: list[str], progress: Progress) -> 
                     if may_pause and not (flowing := has_more_within(file, _PAUSE_SECONDS * flowing)):
                         yield None
         except OSError as error:
-            complain(f"{name}: {error.strerror}")
+            advice = f"; name the files in it, as in {name.rstrip('/')}/*.json" if Path(name).is_dir() else ""
+            complain(f"{name}: {error.strerror}{advice}")
             unreadable.append(name)
 
 

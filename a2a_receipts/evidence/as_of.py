@@ -73,7 +73,8 @@ class AsOfVerifier(Verifier):
         bare.key_source = past.word
         if past.revoked_from <= then:
             since = f" from {timestamp(past.revoked_from)}" if past.revoked_from > 0 else " and gives no date"
-            detail = f"{did} says that the key is revoked{since}, and nothing proves that the receipt existed before"
+            why = "the timestamp is no earlier" if as_of.time else "no timestamp that you trust covers the receipt"
+            detail = f"{did} says that the key is revoked{since}, and {why}"
             return replace(bare, reason=Reason.KEY_REVOKED, detail=detail)
         if past.key is None:
             detail = f"by its own log, {did} did not have the key {printable(signed.kid)} {when}"
@@ -82,6 +83,8 @@ class AsOfVerifier(Verifier):
         notes = (*as_of.notes, *_said_of(past, revoked_from)) if as_of.time else ()
         if -math.inf < past.known_until <= then:
             notes += (_LOG_ENDS.format(timestamp(past.known_until)),)
+        if past.unfetched:
+            notes += (f"Today's log could not be fetched: {printable(past.unfetched, 400).rstrip('.')}.",)
         if math.isfinite(past.known_until) and not (self._today.names_its_issuers and self.policy.trusts(did)):
             notes += (_ANY_HOST,)
         verdict = replace(bare, reason=Reason.KEY_RESOLVED, detail=f"the key was live {when}", issuer=did)

@@ -14,6 +14,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from ..base.errors import Malformed
+from ..format.claims import SUPERSEDES, claims_of
 from ..format.receipt import Receipt
 from ..format.results import Reason
 from ..ledger import bundle_check
@@ -118,7 +119,10 @@ async def _parts(
     def dated(verdict: Verdict, times: Sequence[float | None]) -> Verdict:  # Step 6
         if not stamps or verdict.receipt is None or all(times):
             return verdict
-        return verdict.refused(RefusalCode.NOT_TIMESTAMPED, f"nothing proves when it existed: {stamps.why_not}")
+        why = f"nothing proves when it existed: {stamps.why_not}"
+        for earlier in claims_of(verdict.receipt, SUPERSEDES)[:1]:
+            why += f". It replaces a receipt that may have one: `ledger bundle {earlier.get('evidence_sha256')}`"
+        return verdict.refused(RefusalCode.NOT_TIMESTAMPED, why)
 
     if "request" in evidence:  # Step 2
         verdict, answered = await replay(evidence, verifier, rules.dialect)

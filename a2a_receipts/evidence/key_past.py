@@ -38,6 +38,7 @@ class Past(NamedTuple):
     revoked_from: float = math.inf
     gone: str = ""  # how the issuer has since ended the key, if not by revoking it
     known_until: float = math.inf  # what the issuer did after this time is not known
+    unfetched: str = ""  # why today's log could not be had
 
 
 class KeyPast:
@@ -50,7 +51,7 @@ class KeyPast:
         self._fault: str | None = None
         self._history: History | None = None
         self._versions: list[KeySet] | None = None
-        self._is_todays = False
+        self._is_todays, self._unfetched = False, ""
 
     async def at(self, time: float, signed: Signed, today: Verdict, stamped: Container[str] | None) -> Past | None:
         """None if today's verdict is all that is known. Raises Unresolvable.
@@ -71,7 +72,9 @@ class KeyPast:
         vouching = (keys for text, keys in self._saved.items() if stamped is None or text in stamped)
         if self._believed and not todays and (key := next(filter(None, (e.find(signed) for e in vouching)), None)):
             return Past(key, HOLDER, revoked_from, known_until=-math.inf)  # Rule 3
-        if not today.issuer and any(each.find(signed) for each in saved):
+        if not (today.issuer or self._did.startswith(("did:key:", "did:jwk:"))) and any(
+            each.find(signed) for each in saved
+        ):
             raise Unresolvable(_ONLY_THE_HOLDER.format(today.detail))
         return None
 
@@ -111,15 +114,16 @@ class KeyPast:
         gone = f"removed the key, at {timestamp(dropped.time)}" if dropped else ""
         if history.is_deactivated and dropped in (None, last):
             gone = f"deactivated its DID, at {timestamp(last.time)}"
-        return Past(key, SIGNED_LOG, gone=gone, known_until=math.inf if self._is_todays else last.time)
+        known_until = math.inf if self._is_todays else last.time
+        return Past(key, SIGNED_LOG, gone=gone, known_until=known_until, unfetched=self._unfetched)
 
     async def _longest_history(self) -> History | None:
         try:
             todays = await self._verifier.history(self._did)
-        except Unresolvable:
+        except Unresolvable as error:
             if self._verifier._is_pinned:  # noqa: SLF001
                 return None
-            todays = None
+            todays, self._unfetched = None, str(error)
         self._is_todays, found = todays is not None, [todays] if todays else []
         logs = dict.fromkeys(map(_published, self._logs))
         if len(logs) > _MOST_COPIES:

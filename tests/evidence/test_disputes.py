@@ -65,7 +65,7 @@ async def test_offline_a_signed_log_is_the_issuers_word_and_its_end_is_named(sto
     code, verdict = await story.verdict()
     notes = " ".join(verdict["as_of"]["notes"])
     assert (code, verdict["as_of"]["key_word"]) == (0, "the issuer's signed log")
-    assert "later revocation would not show" in notes and "--trust-issuer" in notes
+    assert "later revocation would not show" in notes and "--trust-issuer" in notes and "could not be fetched" in notes
     assert (await story.verdict("--trust-issuer", "did:web:other.example"))[0] == 4
 
 
@@ -157,6 +157,15 @@ async def test_a_caller_whom_the_trusted_issuer_names_is_fetched(story, tmp_path
         await story.call("--identity", caller.folder)
         code, verdict = await story.verdict("--trust-issuer", story.identity.did)
     assert (code, verdict["caller"]["accepted"], verdict["caller"]["issuer"]) == (0, True, caller.did)
+
+
+@each_method
+async def test_resolve_prints_the_document_that_the_page_takes(story, method):
+    await story.begin(method)
+    words = "resolve", story.identity.did, "--document", *story.online
+    assert json.loads((await asyncio.to_thread(run, *words)).out) == story.identity.document
+    await story.go_offline()
+    assert (await asyncio.to_thread(run, *words))[:2] == (3, "")
 
 
 async def test_a_believed_document_must_be_the_stamped_one(story, tmp_path):
