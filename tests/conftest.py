@@ -8,6 +8,8 @@ from support.postgres import cluster
 from a2a_receipts import Identity, Verifier
 from a2a_receipts.cli.throwaway_tls import throwaway_tls
 
+os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")  # or gRPC writes to the output of commands that tests start
+
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
 )

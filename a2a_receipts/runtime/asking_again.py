@@ -14,7 +14,7 @@ from multidict import CIMultiDict
 from ..base.errors import ConfigError, ReceiptsError
 from ..ledger.protocol import Begun
 from ..wire.calls import GET, Call
-from ..wire.dialects import DIALECTS
+from ..wire.dialects import DIALECTS, RPC_1
 from ..wire.events import Event
 from .budget import fetch_room
 from .fetching import FetchTask, ask_for_task
@@ -32,6 +32,7 @@ _NAMES_NOBODY = re.compile(
     re.IGNORECASE,
 )
 _HEADER_LINE = re.compile(r"([\w!#$%&'*+.^`|~-]+):[ \t]*([ -~]+)", re.ASCII)
+_OVER_GRPC = "/.grpc"  # starts the path that is recorded for a call which had none
 
 
 class Way:
@@ -44,6 +45,10 @@ class Way:
         self.ask = request.ask and partial(ask_for_task, request.ask, call)  # even where `fetch` is a hook
         self.fetch = fetch and partial(_fetch_in, copy_context(), fetch)
         self._headers, self._query, self._body_size = request.headers, request.query, call.size if holds_body else 0
+
+    @property
+    def path(self) -> str:
+        return (_OVER_GRPC if self.call.over_grpc else "") + self.call.raw_base()
 
     @property
     def had_credential(self) -> bool:
@@ -70,23 +75,27 @@ class OwnAsking:
         self._headers = Path(headers).absolute() if isinstance(headers, str | os.PathLike) else headers or {}
         self._host = urlsplit(subject_card).netloc
         self.has_credential = bool(self._read_headers())
-        self.ask: AskWith | None = None  # from the adapter
+        self.asks: dict[bool, AskWith] = {}  # from the adapters, by whether they ask over gRPC
 
     @property
     def can_ask(self) -> bool:
-        return self.ask is not None
+        return bool(self.asks)
 
     async def fetch(self, record: Begun) -> Event:
-        if record.task.reply or self.ask is None or record.dialect not in DIALECTS:
+        if record.task.reply or not self.asks or record.dialect not in DIALECTS:
             raise ReceiptsError("the answer was a message, which no agent keeps")
         # A stranger might be shown less of the task than its owner, and that would be signed as the outcome.
         if record.had_credential and not self.has_credential:
             raise ReceiptsError("its caller's credential is no longer in memory; give one of your own (follow_headers)")
-        dialect = DIALECTS[record.dialect]
+        dialect, over_grpc = DIALECTS[record.dialect], record.path.startswith(_OVER_GRPC + "/")
+        if over_grpc not in self.asks:
+            if over_grpc:
+                raise ReceiptsError("it began over gRPC, and this process has served no gRPC call yet")
+            dialect, over_grpc = RPC_1, True  # which needs no path
         call = Call(dialect, GET, unquote(record.path), record.task.tenant, raw_path=record.path)
         headers = CIMultiDict({"Host": self._host, "A2A-Version": "0.3" if dialect.legacy else "1.0"})
         headers.update(self._read_headers())
-        return await ask_for_task(partial(self.ask, headers), call, record.task.task_id)
+        return await ask_for_task(partial(self.asks[over_grpc], headers), call, record.task.task_id)
 
     def _read_headers(self) -> list[tuple[str, str]]:
         """No error quotes a line, since it holds a secret."""

@@ -68,8 +68,7 @@ class Client:
         try:
             own = await by_size(len(body), self.limits, read_own_call, route, url.path, body)
         except Malformed as error:
-            verdict = Verdict(Reason.MALFORMED, f"no reply to this request can be checked: {error}")
-            await self._deliver(Deliver(verdict), None)
+            await self.cannot_check(error)
             return None
         if own is None:
             return None
@@ -96,6 +95,11 @@ class Client:
         pending = CheckedReply(state, url, meet, self.limits, says_a2a=says_a2a)
         pending.signed_body, pending.signature = signed or (None, None)
         return pending
+
+    async def cannot_check(self, error: Malformed) -> None:
+        """For an A2A request that is not understood. An enforcing client raises, and so does not send it."""
+        verdict = Verdict(Reason.MALFORMED, f"no reply to this request can be checked: {error}")
+        await self._deliver(Deliver(verdict), None)
 
     async def _meet(self, fetch: FetchTask, citing: TaskContext | None, need: Need) -> Any:
         match need:

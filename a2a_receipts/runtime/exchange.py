@@ -45,7 +45,7 @@ class Exchange:
         self.new_status: int | None = None  # for the adapter to send in place of the agent's
         self.touches_response = self.edits or bool(echo_headers)
         self._limits = limits
-        self._echo_headers = echo_headers
+        self.echo_headers = echo_headers
         self._held: list[bytes] | None = None  # a body that must be whole before it can be read
         self._held_size = 0
         self._room: Room | None = None  # for a body that is not small
@@ -113,7 +113,7 @@ class Exchange:
         """Whether the body is to be edited."""
         self._status, self._headers, self._content_type = status, headers, headers.get("Content-Type", "")
         self._charsets = media.other_charsets(self._content_type)
-        for name in self._echo_headers:
+        for name in self.echo_headers:
             add_extension(headers, name)
         foreign = self.call.may_be_foreign and not media.is_json(self._content_type)
         return self.edits and 200 <= status < 300 and status not in (204, 206) and not foreign

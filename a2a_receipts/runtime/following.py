@@ -95,7 +95,7 @@ class Follower:
         self.start()
         now, pause = int(time.time()), _OPEN_PAUSE if is_open and way.call.streams else _SHORTEST_PAUSE
         due = now + int(pause) + _LEASE_SLACK
-        route = way.call.dialect.name, way.call.raw_base()
+        route = way.call.dialect.name, way.path
         record = Begun(unsigned.task, due, now, *route, way.had_credential, unsigned.cause)
         # The receipts that its claims cite are on their way to the ledger, and need not be held twice.
         unsigned = unsigned._replace(claims=list(map(dict, unsigned.claims)))

@@ -43,6 +43,7 @@ class Incoming:
     taken: list[bytes] = field(default_factory=list)  # what we read, for the adapter to put back
     # Makes the agent's reading of the body fail at the first chunk for which the given function is true.
     cut_off: Callable[[Callable[[bytes], bool]], None] | None = None
+    over_grpc: bool = False  # and put into an HTTP dialect by the adapter
     room: Room | None = None  # for a body that is not small
 
     def release(self) -> None:

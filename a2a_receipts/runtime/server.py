@@ -127,9 +127,9 @@ class Server:
         assert self._follower
         self._archiver, self._follower.after_signing = archiver, self._archive_answer
 
-    def follow_with(self, ask: AskWith) -> None:
+    def follow_with(self, ask: AskWith, *, over_grpc: bool = False) -> None:
         """An adapter calls this as early as it can, so that the tasks which an earlier process left are taken over."""
-        self._own_asking.ask = ask
+        self._own_asking.asks[over_grpc] = ask
         if self._follower:
             self._follower.start()
         if self.stamping:
@@ -198,7 +198,7 @@ class Server:
             raise Busy
         fetch = self._fetcher(request, call)
         call.raw_path, asked_in = request.raw_path, headers_naming_extension(request.headers)
-        call.names_extension = bool(asked_in)
+        call.names_extension, call.over_grpc = bool(asked_in), request.over_grpc
         progress = bool(asked_in and headers_naming_extension(request.headers, PROGRESS_URI))
         state = ServerCall(call, self.issuer, self._limits, can_fetch=fetch is not None, signs_progress=progress)
         params = call.params
