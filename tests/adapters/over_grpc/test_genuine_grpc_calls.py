@@ -190,7 +190,7 @@ async def test_both_sides_can_show_the_exchange_later(identity, version, streami
     interceptor.close()
     (kept,) = (tmp_path / "kept").rglob("*answer*.json")
     bundled = tmp_path / "bundled.json"
-    bundled.write_text((await cli_async("ledger", "bundle", task_id, "--ledger", tmp_path / "l.db")).stdout)
+    bundled.write_text((await cli_async("ledger", "bundle", task_id, "--ledger", "l.db", cwd=tmp_path)).stdout)
     verifier = Verifier(did_documents={DID: identity.document}, policy=Policy(trusted_issuers=[DID]))
     for file in (kept, bundled):
         report = await verify_evidence(file, verifier)
