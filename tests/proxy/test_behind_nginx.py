@@ -116,6 +116,22 @@ def test_the_commands_find_the_agent_by_its_url_or_its_did(gateway, tls):
     assert run("doctor", "--dir", gateway.folder / "identity", *reach).code == 0
 
 
+@pytest.mark.parametrize("dialect", ["1.0-jsonrpc", "1.0-rest"])
+async def test_the_agents_own_evidence_has_the_url_that_was_dialled(gateway, tls, dialect):
+    caller, saved = calling(gateway, tls, dialect, identity=gateway.caller), gateway.folder / "bundle.json"
+    task_id = await caller.begin("hello")
+    await caller.close()
+    kept = "--ledger", gateway.folder / "receipts.db", "--identity", gateway.folder / "identity"
+    async with asyncio.timeout(30):  # the archive is written after the reply
+        while gateway.url + "/" + ("rpc" if caller.rpc else "message:send") not in (
+            bundle := (await asyncio.to_thread(run, "ledger", "bundle", task_id, *kept)).out
+        ):
+            await asyncio.sleep(0.1)
+    saved.write_text(bundle)
+    done = await asyncio.to_thread(run, "verify", saved, "--allow-host", "localhost", "--ca-file", tls.ca_file)
+    assert done.code == 0 and "another path" not in done.out, done
+
+
 @pytest.mark.parametrize("strips", [False, True])
 async def test_a_did_log_is_served_under_the_prefix(tmp_path, tls, strips):
     port = free_port()
