@@ -13,12 +13,11 @@ from ..base.listening import bind, is_wildcard, raise_open_file_limit, url_of
 from ..evidence.recording import KeepingClient
 from ..proxy.outbound.addresses import Agent, base_url, read_agents
 from ..proxy.outbound.server import Outbound
-from ..signing.identity import Identity
 from ..verify.expectations import Expectations
 from ..verify.verdict import Verdict
 from . import ACCEPTED
+from .identity_folder import open_identity
 from .logs import log_to_stderr
-from .passphrase import needed_passphrase
 from .trust_options import add_policy_options, add_resolver_options, trust_from
 
 
@@ -31,6 +30,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--keep", metavar="FOLDER_OR_LEDGER", help="keep evidence of each exchange here")
     add("--tsa", metavar="URL", help="have this RFC 3161 authority stamp what is kept each minute")
     add("--identity", type=Path, metavar="DIR", help="sign each message with this identity, a folder made by init")
+    add("--sign", action="store_true", help="sign them with A2A_RECEIPTS_KEY, or else with the folder identity")
     add("--acknowledge", action="store_true", help="also sign for each accepted answer, for the agent to keep")
     add("--log-format", choices=("json", "text"), default="json", help="of the lines on standard error (default: json)")
     add = parser.add_argument_group("what may reach the caller unchecked").add_argument
@@ -48,10 +48,10 @@ def run(args: argparse.Namespace) -> int:
         raise ConfigError("to listen on every address, give --public-url; whoever can reach it can call as you")
     if args.tsa and not args.keep:
         raise ConfigError("--tsa stamps what is kept, so it needs --keep")
-    if args.acknowledge and not args.identity:
-        raise ConfigError("--acknowledge signs, so it needs --identity")
+    if args.acknowledge and not (args.identity or args.sign):
+        raise ConfigError("--acknowledge signs, so it needs --identity or --sign")
     verifier = trust.verifier()
-    identity = args.identity and Identity.load(args.identity, passphrase=needed_passphrase(args.identity))
+    identity = open_identity(args.identity) if args.identity or args.sign else None
     demands = {"allow_messages": False, "strict": not args.no_strict, "hold_stream": not args.no_hold_stream}
     clients = {
         agent: KeepingClient(

@@ -1,17 +1,17 @@
 import asyncio
 import json
-import os
 from pathlib import Path
 
 import aiohttp
 import pytest
 from support import COMMAND, DID, free_port
+from support.calls import send
 from support.command_line import run
 from support.processes import running
 from support.scripted_agent import CARD, Answer, ScriptedAgent
 from support.shells import serve_behind
 
-from a2a_receipts import Identity, Interceptor
+from a2a_receipts import Identity, Interceptor, Verifier
 
 SIGN = "sign", "--task-id", "t", "--claim", "a=b"
 KEYS = "--did-documents", "source"
@@ -44,7 +44,8 @@ def test_its_keys_are_listed_and_examined_but_not_changed():
 
 
 async def test_it_signs_a_call_only_on_request_and_signs_a_checkpoint():
-    agent, behind = Interceptor(Identity.from_env(), ledger="receipts.db"), ScriptedAgent()
+    identity, behind = Identity.from_env(), ScriptedAgent()
+    agent = Interceptor(identity, ledger="receipts.db", verifier=Verifier(did_documents={DID: identity.document}))
     interface = {"url": "/rpc", "protocolBinding": "JSONRPC", "protocolVersion": "1.0"}
 
     async def card(body):
@@ -56,6 +57,16 @@ async def test_it_signs_a_call_only_on_request_and_signs_a_checkpoint():
             done = await asyncio.to_thread(run, "call", url, "hi", "--issuer", DID, *KEYS, "--save", "f.json", *flags)
             assert done.code == 0, done
             assert ("a2a.asks" in Path("f.json").read_text()) == bool(flags)
+        port = free_port()
+        with running(
+            [*COMMAND, "outbound", url, "--listen", f"127.0.0.1:{port}", "--sign", "--issuer", DID, *KEYS], port
+        ) as outbound:
+            async with aiohttp.request("POST", f"{outbound.url}/rpc", json=send(), headers={"A2A-Version": "1.0"}):
+                assert [b"a2a.asks" in body for method, *_, body in behind.seen if method == "POST"] == [
+                    False,
+                    True,
+                    True,
+                ]
     checkpoint = await asyncio.to_thread(run, "ledger", "checkpoint")
     assert checkpoint.lines[0]["signature"]["kid"] == f"{DID}#key-2"
 
@@ -63,6 +74,6 @@ async def test_it_signs_a_call_only_on_request_and_signs_a_checkpoint():
 async def test_a_desk_without_a_folder_uses_it():
     pytest.importorskip("webauthn")
     port = free_port()
-    with running([*COMMAND, "desk", "--listen", f"127.0.0.1:{port}"], port, env=os.environ) as desk:
+    with running([*COMMAND, "desk", "--listen", f"127.0.0.1:{port}"], port) as desk:
         async with aiohttp.request("GET", f"{desk.url}/.well-known/did.json") as response:
             assert await response.json() == json.loads(Path("source/did.json").read_text())

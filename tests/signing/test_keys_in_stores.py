@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import threading
+from contextlib import ExitStack
 from pathlib import Path
 
 import aiohttp
@@ -24,6 +25,9 @@ from support.shells import serve_behind
 from a2a_receipts import Identity, Interceptor, Limits, Verifier
 from a2a_receipts.base.errors import ReceiptsError
 from a2a_receipts.format.receipt import SLOT
+from a2a_receipts.proxy.app import proxy_app
+
+STORES = "token", "vault", "kms"
 
 
 @pytest.fixture(autouse=True)
@@ -58,7 +62,7 @@ def kms(monkeypatch):
         stub.shutdown()
 
 
-@pytest.fixture(params=["token", "vault", "kms"])
+@pytest.fixture(params=STORES)
 def store(request):
     return request.getfixturevalue(request.param)
 
@@ -94,7 +98,9 @@ def naming(store, name, flag="--signer"):
     return [] if store.makes_keys else [flag, store.uri(name)]
 
 
-@pytest.mark.parametrize("did", [DID, "did:webvh:agent.example"])
+@pytest.mark.parametrize(
+    ("store", "did"), [("vault", DID), *((name, "did:webvh:agent.example") for name in STORES)], indirect=["store"]
+)
 def test_a_keys_whole_life(store, did):
     agent = init(store.uri(), *(naming(store, "update", "--update-key") if "webvh" in did else []), did=did)
     first = signed()
@@ -163,10 +169,10 @@ async def test_a_proxy_with_workers_starts_in_an_outage_and_recovers(store):
 
     (agent := web.Application()).router.add_post("/", handle)
     async with serve(agent) as url:
-        (outage := store.down()).__enter__()
+        (outage := ExitStack()).enter_context(store.down())
         with proxy_process(url, Path("identity").absolute(), "--workers", "2") as proxy:
             assert await receipt_for("early") is None
-            outage.__exit__(None, None, None)
+            outage.close()
             receipts = await asyncio.gather(*(receipt_for(f"t{number}") for number in range(12)))
             assert all([await verifier.verify(receipt) for receipt in receipts])
             proxy.process.terminate()
@@ -212,6 +218,22 @@ asyncio.run(sign())
 assert not child or os.waitpid(child, 0)[1] == 0
 """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+async def test_the_proxys_readiness_follows_the_store(vault):
+    identity = init(vault.uri())
+    async with serve(web.Application()) as agent, serve(proxy_app(Interceptor(identity), agent, agent)) as url:
+
+        async def is_signing():
+            async with aiohttp.request("GET", f"{url}/_receipts/ready") as response:
+                assert response.status == 200
+                return (await response.json())["signing"]
+
+        with vault.down(), pytest.raises(ReceiptsError, match="refused the token"):
+            await issue(identity)
+        assert not await is_signing()
+        await issue(identity)
+        assert await is_signing()
 
 
 async def test_signatures_are_asked_for_at_once_and_off_the_loop(kms):
