@@ -147,7 +147,9 @@ class Exchange:
                     await response.write(chunk)
         except _FAILURES as error:
             if self._request.transport and not self._request.transport.is_closing():
-                await response.write(as_event(self._refusal_for(error), self._call, content_type))
+                with suppress(OSError):  # the caller may be the one who fell silent
+                    async with asyncio.timeout(self._limits.request_seconds):
+                        await response.write(as_event(self._refusal_for(error), self._call, content_type))
         finally:
             if alive:
                 alive.cancel()

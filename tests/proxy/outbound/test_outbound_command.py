@@ -6,9 +6,9 @@ import shlex
 import subprocess
 
 import pytest
-from support import DID, calls, cli_async, doc_example
+from support import DID, calls, cli_async, doc_example, listening_socket
 from support.callers import signing_agent, speller_app
-from support.intermediary import SLOT
+from support.intermediary import SLOT, intermediary
 from support.outbound import forger, outbound_process
 from support.processes import js_agent, node, proxy_process
 
@@ -43,18 +43,24 @@ async def test_the_official_js_client_honest_and_tampered(signer_folder, tmp_pat
     assert (await cli_async("verify", *answers, *trust)).returncode == 0
 
 
-async def test_the_outbound_command_as_documented(signer_folder, tmp_path, http):
-    """It also signs and acknowledges, and ends cleanly."""
+async def test_the_outbound_command_as_documented(tls, tmp_path, http):
+    """Nothing is pinned: the key comes from the agent's host. It also signs and acknowledges, and ends cleanly."""
+    listener = listening_socket()
+    signer = Identity.create(tmp_path / "agent", f"did:web:localhost%3A{listener.getsockname()[1]}")
     caller = Identity.create(tmp_path / "caller", "did:web:caller.example")
     options = {"verifier": Verifier(did_documents={caller.did: caller.document}), "trusted_callers": [caller.did]}
-    with signing_agent(speller_app, Identity.load(signer_folder), ledger=tmp_path / "agent.db", **options) as url:
-        command = doc_example("test_the_outbound_command_as_documented").replace("https://agent.example", url)
-        more = ["--issuer", DID, "--did-documents", signer_folder, "--identity", "caller", "--acknowledge"]
-        with outbound_process(*shlex.split(command)[2:], *more, cwd=tmp_path) as proxy:
-            response = await http.post(f"{proxy.url}/rpc", json=calls.send(), headers={"A2A-Version": "1.0"})
-            receipt = (await response.json())["result"]["task"]["metadata"][SLOT]
-            proxy.process.terminate()
-            assert proxy.process.wait(30) == 0 and "not_acknowledged" not in proxy.output
+    more = ["--ca-file", tls.ca_file, "--allow-host", "localhost", "--identity", "caller", "--acknowledge"]
+    with signing_agent(speller_app, signer, ledger=tmp_path / "agent.db", **options) as url:
+        async with intermediary(url, listener=listener, tls=tls.server_context()) as front:
+            command = doc_example("test_the_outbound_command_as_documented").replace("https://agent.example", front.url)
+            with outbound_process(*shlex.split(command)[2:], *more, cwd=tmp_path) as proxy:
+                card = await (await http.get(f"{proxy.url}/.well-known/agent-card.json")).json()
+                endpoint = card["supportedInterfaces"][0]["url"]
+                assert endpoint == f"{proxy.url}/rpc"
+                response = await http.post(endpoint, json=calls.send(), headers={"A2A-Version": "1.0"})
+                receipt = (await response.json())["result"]["task"]["metadata"][SLOT]
+                proxy.process.terminate()
+                assert proxy.process.wait(30) == 0 and "not_acknowledged" not in proxy.output
     assert caller.did in str([each for each in receipt["claims"] if each["type"] == "a2a.caller"])
     (kept,) = (tmp_path / "evidence").rglob("*answer*.json")
     assert json.loads(kept.read_text())["acknowledgements"]
