@@ -62,6 +62,7 @@ def run(args: argparse.Namespace) -> int:
             verify_cards=not args.no_verify_cards,
             identity=identity,
             acknowledge=args.acknowledge,
+            allow_grpc=True,  # the relay removes it from every card
             keep=args.keep,
             tsa=args.tsa,
         )

@@ -26,7 +26,7 @@ from .context import TaskContext, current
 from .driver import by_size
 from .fetching import Ask, FetchTask, ask_for_task, fetch_finished
 from .replies import CheckedReply
-from .screening import ScreenedCard
+from .screening import MovedCards, ScreenedCard
 from .signing_calls import CallSigner
 
 
@@ -56,6 +56,7 @@ class Client:
         self._screens_cards = enforce and not allow_grpc
         self._card_keys = None if isinstance(verify_cards, int | None) else CardKeys(verify_cards)
         self._verify_cards = bool(verify_cards)
+        self._moved_cards = MovedCards(self.limits)
         self._signer = None
         if identity is not None or acknowledge:
             self._signer = CallSigner(identity, expected, self.limits, acknowledges=acknowledge)
@@ -65,6 +66,8 @@ class Client:
     ) -> CheckedReply | None:
         """None for other traffic. Asks for the extension in `headers`."""
         route = read_route(method, url.path, url.raw_query_string, headers.get("A2A-Version", ""))
+        if route is None and method == "GET" and not body:
+            route = self._moved_cards.route(url)
         try:
             own = await by_size(len(body), self.limits, read_own_call, route, url.path, body)
         except Malformed as error:
@@ -91,7 +94,9 @@ class Client:
             meet = partial(self._signer.meet_with, meet, signed and signed.signature, call, ask)
         says_a2a = "A2A-Version" in headers or bool(asked_version("", url.raw_query_string))
         if is_card and self._screens_cards:
-            return ScreenedCard(state, url, meet, self.limits, self._expected, verifies=self._verify_cards)
+            return ScreenedCard(
+                state, url, meet, self.limits, self._expected, self._moved_cards, verifies=self._verify_cards
+            )
         pending = CheckedReply(state, url, meet, self.limits, says_a2a=says_a2a)
         pending.signed_body, pending.signature = signed or (None, None)
         return pending

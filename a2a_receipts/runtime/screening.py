@@ -2,6 +2,7 @@
 
 import json
 import logging
+import re
 from collections.abc import AsyncIterator, Awaitable, Callable
 from functools import partial
 from typing import Any
@@ -12,14 +13,42 @@ from yarl import URL
 from ..base import telemetry
 from ..base.errors import Malformed
 from ..base.limits import Limits
+from ..base.lru import Lru
 from ..core.client import ClientCall
 from ..core.needs import Need, VerifyCard
 from ..format import jsontext
 from ..verify.expectations import Expectations
 from ..wire.bodies import rejoined
+from ..wire.calls import CARD, Call, read_route
 from ..wire.cards import demote_grpc, offers_grpc
+from ..wire.dialects import REST_1
 from .driver import by_size
 from .replies import CheckedReply
+
+# URL parsers agree on these, so the request that follows will have the path that we expect.
+_PLAIN_LOCATION = re.compile(
+    r"(?:https?://[\w.:\[\]-]+(?=/|\Z))?(?:/?[\w~@=+-][\w.~@=+-]*|/\.well-known)*+/?(?:\?[!-~]*)?", re.ASCII
+)
+
+
+class MovedCards:
+    """Where requests for a card were redirected to, so that the card is known there too."""
+
+    def __init__(self, limits: Limits) -> None:
+        self._places: Lru[tuple[str | None, str], bool] = Lru(limits.cached_documents)
+
+    def add(self, url: URL, location: str) -> None:
+        try:
+            target = url.join(URL(location)) if _PLAIN_LOCATION.fullmatch(location) else None
+        except ValueError:
+            target = None
+        route = read_route("GET", target.path, "", "") if target else None
+        if target is None or (route and route.operation != CARD):
+            raise Malformed("it redirects to an address at which the card would not be recognized")
+        self._places.put((target.raw_host, target.path), True)
+
+    def route(self, url: URL) -> Call | None:
+        return Call(REST_1, CARD, "") if self._places.get((url.raw_host, url.path)) else None
 
 
 class ScreenedCard(CheckedReply):
@@ -32,17 +61,24 @@ class ScreenedCard(CheckedReply):
         meet: Callable[[Need], Awaitable[Any]],
         limits: Limits,
         expected: Expectations,
+        moved: MovedCards,
         *,
         verifies: bool,
     ) -> None:
         super().__init__(state, url, meet, limits, says_a2a=True)
         self._expected = expected
+        self._moved = moved
         self._verifies = verifies
 
     async def check_head(self, status: int, headers: MultiMapping[str], *, decoded: bool) -> None:
         self._failed = not 200 <= status < 300
         if self._verifies or not self._failed:
             await super().check_head(status, headers, decoded=decoded)
+        elif 300 <= status < 400 and status != 304 and self.call.operation == CARD:
+            try:
+                self._moved.add(self._url, ",".join(headers.getall("Location", ()) or headers.getall("URI", ())))
+            except Malformed as error:
+                await self._unreadable(error)
 
     def checked(self, chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
         chunks = super().checked(chunks) if self._verifies else chunks
@@ -59,7 +95,7 @@ class ScreenedCard(CheckedReply):
             if body.strip() and not self._reader.cannot_hold_an_object(body):
                 body = await self._screen(body)
         except Malformed as error:
-            if not self._state.call.may_be_foreign:
+            if not self.call.may_be_foreign:
                 await self._unreadable(error)
         async for chunk in rejoined(body, chunks):
             yield chunk
@@ -67,7 +103,7 @@ class ScreenedCard(CheckedReply):
     async def _screen(self, body: bytes) -> bytes:
         self._reader.require_plain(body)
         reply, _ = await by_size(len(body), self._limits, jsontext.loads_traffic, body)
-        card = reply.get("result") if self._state.call.dialect.rpc and type(reply) is dict else reply
+        card = reply.get("result") if self.call.dialect.rpc and type(reply) is dict else reply
         if type(card) is not dict or not offers_grpc(card):
             return body
         is_expected = partial(self._expected.may_speak_for, self._url)

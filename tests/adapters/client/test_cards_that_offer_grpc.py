@@ -1,7 +1,7 @@
 """Which interface the official SDK takes from a card that it has read through one of our HTTP clients."""
 
 import json
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager, nullcontext, suppress
 
 import httpx
 import pytest
@@ -122,3 +122,20 @@ async def test_other_replies_pass_as_they_are(library, status, body, trust):
         caller = Caller(library, url, **trust)
         assert (await caller.fetch("GET", PATH), caller.verdicts) == (body, [])
         await caller.close()
+
+
+@pytest.mark.parametrize(
+    ("location", "is_followed"),
+    [("/cards/a.json?v=1", True), ("b.json", True), ("{}/c/", True), ("/tasks/1", False), ("/a/%2e./b", False)],
+)
+async def test_a_redirect_does_not_hide_a_card(library, location, is_followed, trust):
+    async def answer(request):
+        if request.path == PATH:
+            return web.Response(status=302, headers={"Location": location.format(url)})
+        return web.json_response(CARDS["1.0"])
+
+    app = web.Application()
+    app.router.add_get("/{path:.*}", answer)
+    async with serve(app) as url:
+        with nullcontext() if is_followed else pytest.raises(ReceiptRefused, match="redirects"):
+            assert (await read(library, url, **trust))["supportedInterfaces"] == [RPC]

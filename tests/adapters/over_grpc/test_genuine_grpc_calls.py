@@ -1,6 +1,7 @@
 """The official SDK at both ends, with nobody in between."""
 
 import asyncio
+from contextlib import nullcontext
 
 import grpc
 import httpx
@@ -17,7 +18,7 @@ from support import DID, cli_async, doc_example
 from support.callers import Speller
 from support.grpc_agents import UNKNOWN_FIELD, asking, card_for, grpc_agent, official, request_handler, say, slot
 
-from a2a_receipts import Interceptor, Policy, Verifier, current_task
+from a2a_receipts import Interceptor, Limits, Policy, ReceiptRefused, Verifier, current_task
 from a2a_receipts.adapters.asgi import ReceiptsMiddleware
 from a2a_receipts.adapters.grpc import receipts_channel_factory
 from a2a_receipts.adapters.httpx import ReceiptsTransport
@@ -142,6 +143,28 @@ async def test_what_is_the_agents_own_survives(identity, verifier):
     del task.metadata["signed-receipts/v1"]
     task.metadata.fields.pop("signed-receipts/v1/reply", None)
     assert task == servicer.task and UNKNOWN_FIELD in task.SerializeToString()
+
+
+@pytest.mark.parametrize("size", [300_000, 1_500_000])
+async def test_a_reply_past_the_limits_passes_unsigned_and_is_refused(identity, streaming, size):
+    limits, text = Limits(body_bytes=2**20, event_bytes=2**20), "x" * size
+    trust = {"verifier": Verifier(did_documents={DID: identity.document}, limits=limits), "issuer": DID}
+
+    class Wordy(Speller):
+        async def execute(self, context, event_queue):
+            context.get_user_input = lambda: text
+            await super().execute(context, event_queue)
+
+    async with (
+        grpc_agent(Interceptor(identity, limits=limits), request_handler(Wordy())) as target,
+        official(target, "1.0", streaming, enforce=False, **trust) as watching,
+        official(target, "1.0", streaming, **trust) as enforcing,
+    ):
+        events = await say(watching, "a")
+        assert any(text.encode() in each.SerializeToString() for each in events)
+        assert "COMPLETED" in str(events[-1]) and bool(slot(events[-1])) == (size < 2**20)
+        with nullcontext() if size < 2**20 else pytest.raises(ReceiptRefused, match="MALFORMED"):
+            await say(enforcing, "a")
 
 
 async def test_other_services_pass(identity, trust, verdicts):
