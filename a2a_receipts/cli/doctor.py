@@ -14,7 +14,8 @@ from ..did.document import Key, KeySet
 from ..did.history import History
 from ..format.receipt import Signed
 from ..format.results import Reason
-from ..signing.keystore import KeyStore, Stored, key_name
+from ..signing.folder import Stored, key_name
+from ..signing.keystore import KeyStore
 from ..signing.own_document import form_fault
 from ..signing.signer import Signer
 from ..signing.store_signer import StoreSigner

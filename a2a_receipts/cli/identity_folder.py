@@ -9,8 +9,9 @@ from ..base.encoding import printable
 from ..base.environment import is_set
 from ..did.document import read_keys
 from ..format.profile import load_profiles
+from ..signing.folder import Stored
 from ..signing.identity import Identity
-from ..signing.keystore import UPDATE_KEY_NAME, KeyStore, Stored
+from ..signing.keystore import UPDATE_KEY_NAME, KeyStore
 from .passphrase import needed_passphrase
 
 DEFAULT_FOLDER = Path("identity")

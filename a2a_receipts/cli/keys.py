@@ -11,7 +11,8 @@ from ..base.limits import Limits
 from ..did.document import Key
 from ..did.web import as_web
 from ..signing.document_size import fits
-from ..signing.keystore import KeyStore, NoSuccessor, Stored, key_name
+from ..signing.folder import Stored, key_name
+from ..signing.keystore import KeyStore, NoSuccessor
 from . import ACCEPTED, FAILED, complain
 from .identity_folder import (
     DEFAULT_FOLDER,

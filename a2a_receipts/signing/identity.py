@@ -22,7 +22,8 @@ from ..format.did_syntax import DID, KID, require_did
 from ..format.profile import BUILT_IN, Profile, load_profiles
 from ..format.receipt import CARD_PATH, Receipt, Signed, draft, signature_member
 from ..format.results import Reason
-from .keystore import KeyStore, key_name, key_number, multikey
+from .folder import key_name, key_number
+from .keystore import KeyStore, multikey
 from .own_document import new_document, publish
 from .signer import PASSPHRASE_VARIABLE, LocalSigner, Signer, from_pem
 from .store_signer import StoreSigner

@@ -1,64 +1,33 @@
-"""The identity folder on disk. See docs/keys.md.
-
-did.json is the record of public keys, key-N.pem are the private ones, and identity.json names the one that signs.
-Each file is replaced atomically, in that order: key, document, pointer. So a crash at any point leaves a folder
-whose signing key is published.
-
-A did:webvh has its log, did.jsonl, in the place of did.json. Each change to the document is a new entry, signed by
-the update key. That key signs nothing else, and only commands that change the log open it.
-
-A key in a key store has no file. identity.json has its URI instead, and that takes version 2.
-"""
+"""Changes to an identity folder: making one, rotating and revoking. folder.py describes its files."""
 
 import json
 import math
 import os
-import re
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from copy import deepcopy
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ..base.atomic import create_file, only_writer, replace_file
-from ..base.encoding import printable, timestamp
-from ..base.environment import variable
+from ..base.encoding import timestamp
 from ..base.errors import ConfigError, ReceiptsError, Unresolvable
 from ..base.limits import Limits
-from ..did.document import Key, KeySet, read_keys
-from ..did.history import History
-from ..did.log_text import LOG_NAME, own_history, require_library
+from ..did.document import Key
+from ..did.log_text import LOG_NAME, require_library
 from ..did.web import SCID, WebDid
-from ..format import jsontext
 from ..format.did_syntax import require_did
-from ..format.profile import BUILT_IN, Profile, load_profiles
+from ..format.profile import Profile, load_profiles
 from .document_size import document_text, has_room_to_spare, shrink_to_fit
+from .folder import VERSION, VERSION_WITHOUT_STORES, IdentityFolder, Stored, key_name, key_number
 from .own_document import new_document, publish
-from .signer import PASSPHRASE_VARIABLE, LocalSigner, from_pem, is_encrypted, to_pem
+from .signer import LocalSigner, is_encrypted, to_pem
 from .store_signer import StoreSigner, is_uri, successor_of, uri_beside
 
 if TYPE_CHECKING:
     from .did_log import DidLog
 
-T = TypeVar("T")
-
-VERSION = 2
-_VERSION_WITHOUT_STORES = 1  # still written where it is enough, so that earlier releases open the folder
 UPDATE_KEY_NAME = "update-key.pem"
-_KEY_NAME = re.compile(r"key-([0-9]{1,9})")
-
-
-class Stored(NamedTuple):
-    did: str
-    active: str  # the signing key's name, which is its fragment
-    alg: str
-    document: dict[str, Any]
-    keys: list[Key]
-    prepared: str | None = None  # published, and to sign after the next rotation
-    history: History | None = None
-    signers: Mapping[str, str] = {}  # the URI of each key that is in a key store, by its name
-    update_signer: str | None = None  # the same for the update key
 
 
 class NoSuccessor(ReceiptsError):
@@ -72,22 +41,13 @@ class _NewKey(NamedTuple):
     uri: str | None = None
 
 
-def key_name(key: Key) -> str:
-    return key.id.partition("#")[2]
-
-
-def key_number(name: str) -> int:
-    """The N of key-N, and 0 for any other name."""
-    return int(match[1]) if (match := _KEY_NAME.fullmatch(name)) else 0
-
-
 def multikey(profile: Profile, public_key: bytes) -> str:
     from multiformats import multibase  # slow to import
 
     return multibase.encode(profile.multicodec + public_key, "base58btc")
 
 
-class KeyStore:
+class KeyStore(IdentityFolder):
     def __init__(
         self,
         folder: str | os.PathLike[str],
@@ -95,16 +55,11 @@ class KeyStore:
         *,
         update_key: str | os.PathLike[str] | None = None,
     ) -> None:
-        self.folder = Path(folder).absolute()
-        self._passphrase = passphrase or variable(PASSPHRASE_VARIABLE) or None
-        self._pointer, self.document_path = self.folder / "identity.json", self.folder / "did.json"
+        super().__init__(folder, passphrase)
         self._names_update_key = update_key is not None
         self._update_uri = str(update_key) if is_uri(update_key) else None
         in_folder = update_key is None or self._update_uri
         self.update_key_path = (self.folder / UPDATE_KEY_NAME if in_folder else Path(update_key or "")).absolute()
-        self._last_signer: StoreSigner | None = None
-        self._watched = str(self._pointer), str(self.document_path)
-        self._last_opened: tuple[bytes, Any] | None = None  # a key file, and its key or why it did not open
 
     def create(self, did: str, alg: str | None = None, signer: str | None = None) -> Stored:
         """`did` may be the bare "did:key", or a did:webvh without its SCID. The new identity completes either."""
@@ -155,50 +110,6 @@ class KeyStore:
     def _refuse_to_overwrite(self, public: Path) -> None:
         if taken := [path for path in (self._pointer, self.folder / "did.json", public) if os.path.exists(path)]:
             raise ConfigError(f"{taken[0]} already exists, and an identity is never overwritten")
-
-    def read(self) -> Stored:
-        if not self._pointer.exists():
-            raise ConfigError(f"{self.folder} holds no identity; make one with: a2a-receipts init")
-        pointer = jsontext.load_file(self._pointer)
-        if not isinstance(pointer, dict):
-            raise ConfigError(f"{self._pointer} is not a JSON object")
-        if (version := self._member(pointer, "version", int)) not in (_VERSION_WITHOUT_STORES, VERSION):
-            raise ConfigError(f"{self._pointer} has version {version}; this release reads 1 and {VERSION}")
-        signers, update_signer = pointer.get("signers", {}), pointer.get("update_signer")
-        if not (isinstance(signers, dict) and all(map(is_uri, signers.values()))):
-            raise ConfigError(f"{self._pointer}: signers must give a key store's URI for each name")
-        if not (update_signer is None or is_uri(update_signer)):
-            raise ConfigError(f"{self._pointer}: update_signer must be a key store's URI")
-        did, active, alg = (self._member(pointer, name, str) for name in ("did", "active_key", "alg"))
-        prepared = None if pointer.get("prepared_key") is None else self._member(pointer, "prepared_key", str)
-        # A did:webvh whose log is kept by other tools has a did.json here, as any other method has.
-        has_log = require_did(did).startswith("did:webvh:") and (
-            (self.folder / LOG_NAME).exists() or not (self.folder / "did.json").exists()
-        )
-        self.document_path = self.folder / (LOG_NAME if has_log else "did.json")
-        self._watched = str(self._pointer), str(self.document_path)
-        history = own_history(self.document_path) if has_log else None
-        document = deepcopy(history.versions[-1].document) if history else jsontext.load_file(self.document_path)
-        keys = self._keys(document, did, alg).keys
-        return Stored(did, active, alg, document, keys, prepared, history, signers, update_signer)
-
-    def signer(self, stored: Stored) -> LocalSigner | StoreSigner:
-        if (uri := stored.signers.get(stored.active)) is None:
-            return LocalSigner(self._open_key(self.key_path(stored.active)), load_profiles([stored.alg]))
-        key, last = self.find(stored, stored.active), self._last_signer
-        if last is None or (last.uri, last.public_key) != (uri, key.public_key):
-            last = self._last_signer = StoreSigner(uri, key.alg, key.public_key)
-        return last
-
-    def stamp(self) -> object:
-        """Differs after any change to the folder's state."""
-        pointer, document = map(os.stat, self._watched)
-        return pointer.st_ino, pointer.st_mtime_ns, document.st_ino, document.st_mtime_ns, document.st_size
-
-    def is_protected(self, stored: Stored) -> bool:
-        """Whether the signing key has a passphrase. If that key is lost, the newest one left decides."""
-        model = None if stored.active in stored.signers else self._model_key(stored)
-        return is_encrypted(self._read_key(model)) if model else bool(self._passphrase)
 
     def update_key_is_protected(self) -> bool:
         return self.update_key_path.is_file() and is_encrypted(self._read_key(self.update_key_path))
@@ -300,13 +211,6 @@ class KeyStore:
             log.append(stored.document)
         replace_file(self.document_path, log.text.encode() if log else document_text(stored.document))
 
-    @staticmethod
-    def find(stored: Stored, name: str) -> Key:
-        for key in stored.keys:
-            if key.id in (name, stored.did + name, f"{stored.did}#{name}"):
-                return key
-        raise ConfigError(f"there is no such key; see: a2a-receipts keys list ({stored.did})")
-
     def changeable(self) -> Stored:
         stored = self.read()
         if stored.did.startswith("did:key:"):
@@ -315,14 +219,6 @@ class KeyStore:
             if not isinstance(stored.document.setdefault(member, []), list):
                 raise ConfigError(f"{self.document_path}: {member} is not a list")
         return stored
-
-    def _member(self, pointer: dict[str, Any], name: str, kind: type[T]) -> T:
-        if name not in pointer:
-            raise ConfigError(f"{self._pointer} has no {name}")
-        if type(value := pointer[name]) is not kind:
-            wanted = "text in quotes" if kind is str else "a whole number with no point or quotes"
-            raise ConfigError(f"{self._pointer}: {name} must be {wanted}, not {printable(json.dumps(value))}")
-        return value
 
     def _next_key(self, stored: Stored, log: "DidLog | None", alg: str | None, signer: str | None) -> _NewKey:
         if signer is None:
@@ -379,41 +275,6 @@ class KeyStore:
         if isinstance(signer, StoreSigner):
             signer.probe()
         return key
-
-    def _model_key(self, stored: Stored) -> Path | None:
-        if (current := self.key_path(stored.active)).exists():
-            return current
-        return max(self.folder.glob("key-*.pem"), key=lambda path: (len(path.name), path.name), default=None)
-
-    def _keys(self, document: Any, did: str, alg: str) -> KeySet:
-        try:
-            return read_keys(document, did, load_profiles([*BUILT_IN, alg]))
-        except Unresolvable as error:
-            raise ConfigError(f"{self.document_path}: {error}") from None
-
-    def key_path(self, name: str) -> Path:
-        # A did:key has one key, whose name is too long for a file.
-        return self.folder / f"{name if _KEY_NAME.fullmatch(name) else 'key-1'}.pem"
-
-    def _open_key(self, path: Path) -> Any:
-        """Trying a passphrase is slow by design, and an agent asks at every request for as long as it fails."""
-        pem, last = self._read_key(path), self._last_opened
-        if last is None or last[0] != pem:
-            try:
-                last = pem, from_pem(pem, self._passphrase, str(path))
-            except ConfigError as error:
-                last = pem, str(error)
-            self._last_opened = last
-        if isinstance(last[1], str):
-            raise ConfigError(last[1])
-        return last[1]
-
-    @staticmethod
-    def _read_key(path: Path) -> bytes:
-        try:
-            return path.read_bytes()
-        except OSError as error:
-            raise ConfigError(f"{path}: {error.strerror}") from None
 
     def _point(self, stored: Stored) -> None:
         replace_file(self._pointer, _pointer_text(stored))
@@ -484,14 +345,6 @@ def _mark_revoked(stored: Stored, name: str, since: float) -> None:
     asserting[:] = [each for each in asserting if each not in _ids(stored, name)]
 
 
-def _pointer_text(stored: Stored) -> bytes:
-    version = VERSION if stored.signers or stored.update_signer else _VERSION_WITHOUT_STORES
-    pointer: dict[str, Any] = {"version": version, "did": stored.did, "active_key": stored.active, "alg": stored.alg}
-    optional = {"prepared_key": stored.prepared, "signers": stored.signers, "update_signer": stored.update_signer}
-    pointer |= {name: value for name, value in optional.items() if value}
-    return json.dumps(pointer, indent=2).encode() + b"\n"
-
-
 def _check_new_did(did: str) -> None:
     require_did(did)
     if did.startswith(("did:key:", "did:jwk:")):
@@ -501,3 +354,11 @@ def _check_new_did(did: str) -> None:
             WebDid(did)
         except Unresolvable as error:
             raise ConfigError(str(error)) from None
+
+
+def _pointer_text(stored: Stored) -> bytes:
+    version = VERSION if stored.signers or stored.update_signer else VERSION_WITHOUT_STORES
+    pointer: dict[str, Any] = {"version": version, "did": stored.did, "active_key": stored.active, "alg": stored.alg}
+    optional = {"prepared_key": stored.prepared, "signers": stored.signers, "update_signer": stored.update_signer}
+    pointer |= {name: value for name, value in optional.items() if value}
+    return json.dumps(pointer, indent=2).encode() + b"\n"
