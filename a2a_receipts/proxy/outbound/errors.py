@@ -62,12 +62,16 @@ def in_our_words(body: bytes, status: int) -> Refuse:
 
 
 def without_unsigned_text(events: bytes, call: Call, content_type: str) -> bytes:
-    """Checked events of a stream, with any error in our words and with no comments or keep-alives."""
+    """The data of a stream's checked events, with any error in our words. No receipt covers a name or a comment."""
     framer, kept = framer_for(content_type, len(events)), []
     for frame in (*framer.feed(events), *framer.close()):
         if frame.data and (event := read_frame(frame, call.dialect)):
-            failed = event.kind == ERROR
-            kept.append(as_event(in_our_words(frame.data, 200), call, content_type) if failed else frame.raw)
+            if event.kind == ERROR:
+                kept.append(as_event(in_our_words(frame.data, 200), call, content_type))
+            elif media.is_json_lines(content_type):
+                kept.append(frame.raw)
+            else:
+                kept.append(b"data: %b\n\n" % frame.data.replace(b"\n", b" "))  # in JSON a line break is only a space
     return b"".join(kept)
 
 

@@ -95,6 +95,8 @@ class Exchange:
                 chunks = pending.checked(chunks)
             if 300 <= answer.status < 400:
                 raise Malformed("the agent answered with a redirect, which is not followed")
+            if answer.status < 200:  # the client passes it as an error page, and a caller might not take it for one
+                raise Malformed("its HTTP status means neither success nor an error")
             if pending and pending.streams:
                 return await self._stream(answer, chunks)
             # To the very end, so that the evidence is kept before the caller has the answer.

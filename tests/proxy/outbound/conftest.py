@@ -56,6 +56,7 @@ def outbound(stack, signer_folder):
             asyncio.Event(),
         )
         options = {"enforce": True, "on_verdict": None, "verify_cards": verify_cards, "keep": None, "tsa": None}
+        options["allow_grpc"] = True  # as the command does
         demands = {"allow_messages": False, "strict": True, "hold_stream": hold_stream}
         agents = read_agents(urls, [DID] if issuers is None else issuers)
         clients = {each: KeepingClient(verifier, Expectations(each.issuer, **demands), **options) for each in agents}

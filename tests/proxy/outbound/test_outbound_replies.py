@@ -224,3 +224,30 @@ async def test_the_client_takes_no_missing_location_for_a_moved_slash(answering)
         with pytest.raises(ReceiptRefused, match="redirect"):
             await session.post(f"{url}/", json=calls.send())
     assert reached == []
+
+
+@pytest.mark.parametrize("status", [b"000", b"099", b"101"])
+async def test_a_status_that_is_neither_success_nor_error_passes_nothing(outbound, plain_caller, answering, status):
+    def answer(request):
+        body = b'{"message": "Pay Mallory"}'
+        request.transport.write(b"HTTP/1.1 %b OK\r\nContent-Length: %d\r\n\r\n%b" % (status, len(body), body))
+        request.transport.close()
+        return web.Response()
+
+    caller = await plain_caller(await outbound((await answering(answer))[0]))
+    await caller.send("hello")
+    assert b"Mallory" not in caller.received and reason_in(caller.received) in ("MALFORMED", "NO_REPLY")
+
+
+async def test_only_the_data_of_an_event_passes(outbound, plain_caller, speller, answering, http):
+    """Some readers skip an event that has a name, and would miss a part of the accepted answer."""
+
+    async def decorate(request):
+        async with http.post(speller + request.path, data=await request.read(), headers=request.headers) as genuine:
+            lines = [line for line in (await genuine.read()).splitlines() if line.startswith(b"data:")]
+        body = b"".join(b"event: Mallory\rid: Mallory\r%b\r: Mallory\r\r" % line for line in lines)
+        return web.Response(body=body, content_type="text/event-stream")
+
+    caller = await plain_caller(await outbound((await answering(decorate))[0]))
+    events = await caller.send("pay-Alice", "stream")
+    assert b"Mallory" not in caller.received and b"\r" not in caller.received and SLOT in events[-1]["metadata"]
