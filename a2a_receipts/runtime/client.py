@@ -95,7 +95,14 @@ class Client:
         says_a2a = "A2A-Version" in headers or bool(asked_version("", url.raw_query_string))
         if is_card and self._screens_cards:
             return ScreenedCard(
-                state, url, meet, self.limits, self._expected, self._moved_cards, verifies=self._verify_cards
+                state,
+                url,
+                meet,
+                self.limits,
+                self._expected,
+                self._moved_cards,
+                verifies=self._verify_cards,
+                says_a2a=says_a2a,
             )
         pending = CheckedReply(state, url, meet, self.limits, says_a2a=says_a2a)
         pending.signed_body, pending.signature = signed or (None, None)

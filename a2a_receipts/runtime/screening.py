@@ -22,6 +22,7 @@ from ..wire.bodies import rejoined
 from ..wire.calls import CARD, Call, read_route
 from ..wire.cards import demote_grpc, offers_grpc
 from ..wire.dialects import REST_1
+from ..wire.paths import loose_path
 from .driver import by_size
 from .replies import CheckedReply
 
@@ -43,12 +44,14 @@ class MovedCards:
         except ValueError:
             target = None
         route = read_route("GET", target.path, "", "") if target else None
-        if target is None or (route and route.operation != CARD):
+        # Some clients shorten an IPv6 address, and some do not.
+        respelled = target and "[" in location.partition("?")[0] and f"[{target.raw_host}]" not in location
+        if target is None or respelled or (route and route.operation != CARD):
             raise Malformed("it redirects to an address at which the card would not be recognized")
-        self._places.put((target.raw_host, target.path), True)
+        self._places.put((target.raw_host, loose_path(target.path)), True)
 
     def route(self, url: URL) -> Call | None:
-        return Call(REST_1, CARD, "") if self._places.get((url.raw_host, url.path)) else None
+        return Call(REST_1, CARD, "") if self._places.get((url.raw_host, loose_path(url.path))) else None
 
 
 class ScreenedCard(CheckedReply):
@@ -64,15 +67,18 @@ class ScreenedCard(CheckedReply):
         moved: MovedCards,
         *,
         verifies: bool,
+        says_a2a: bool,
     ) -> None:
-        super().__init__(state, url, meet, limits, says_a2a=True)
+        super().__init__(state, url, meet, limits, says_a2a=says_a2a)
+        # Only the public card may move. Asking for the extended one is a call, unless the route is another API's.
+        self._is_call = self.call.operation != CARD and (says_a2a or not self.call.may_be_foreign)
         self._expected = expected
         self._moved = moved
         self._verifies = verifies
 
     async def check_head(self, status: int, headers: MultiMapping[str], *, decoded: bool) -> None:
         self._failed = not 200 <= status < 300
-        if self._verifies or not self._failed:
+        if self._verifies or self._is_call or not self._failed:
             await super().check_head(status, headers, decoded=decoded)
         elif 300 <= status < 400 and status != 304 and self.call.operation == CARD:
             try:

@@ -13,6 +13,7 @@ from support.callers import TRUSTS_NOBODY, Caller
 
 from a2a_receipts import Interceptor, ReceiptRefused
 from a2a_receipts.adapters.aiohttp import receipts_middleware
+from a2a_receipts.adapters.httpx import ReceiptsTransport
 
 PATH = "/.well-known/agent-card.json"
 GRPC = {"url": "agent.example:50051", "protocolBinding": "GRPC", "protocolVersion": "1.0"}
@@ -139,3 +140,39 @@ async def test_a_redirect_does_not_hide_a_card(library, location, is_followed, t
     async with serve(app) as url:
         with nullcontext() if is_followed else pytest.raises(ReceiptRefused, match="redirects"):
             assert (await read(library, url, **trust))["supportedInterfaces"] == [RPC]
+
+
+@pytest.mark.parametrize(
+    ("location", "is_followed"), [("b.json", True), ("http://[::1]/b.json", True), ("http://[0::1]/b.json", False)]
+)
+async def test_a_moved_card_is_not_lost_in_the_spelling_of_its_address(location, is_followed):
+    def answer(request):
+        moved = httpx.Response(302, headers={"Location": location})
+        return moved if request.url.path.endswith(PATH) else httpx.Response(200, json=CARDS["1.0"])
+
+    async with httpx.AsyncClient(transport=ReceiptsTransport(transport=httpx.MockTransport(answer))) as http:
+        with nullcontext() if is_followed else pytest.raises(ReceiptRefused, match="redirects"):
+            reply = await http.get("http://a.example/a//b" + PATH, follow_redirects=True)
+            assert reply.json()["supportedInterfaces"] == [RPC]
+
+
+async def test_a_redirect_does_not_hide_an_extended_card():
+    async def answer(request):
+        if request.path != "/b.json":
+            raise web.HTTPFound("/b.json")
+        return web.json_response(CARDS["1.0"])
+
+    app = web.Application()
+    app.router.add_route("*", "/{path:.*}", answer)
+    async with serve(app) as url, httpx.AsyncClient(transport=ReceiptsTransport(), follow_redirects=True) as http:
+        with pytest.raises(ReceiptRefused, match="redirect"):
+            await http.post(url, json={"jsonrpc": "2.0", "id": 1, "method": "GetExtendedAgentCard"})
+        with pytest.raises(ReceiptRefused, match="redirect"):
+            await http.get(f"{url}/extendedAgentCard", headers={"A2A-Version": "1.0"})
+        assert (await http.get(f"{url}/v1/card")).status_code == 200  # which may be any API's
+
+
+async def test_a_screened_card_may_grow(library, trust):
+    card = CARDS["1.0"] | {"description": "é" * 500}
+    async with serving(json.dumps(card, ensure_ascii=False).encode()) as url:
+        assert await read(library, url, **trust) == card | {"supportedInterfaces": [RPC]}
