@@ -58,7 +58,7 @@ def run(args: argparse.Namespace) -> int:
             verifier,
             Expectations(agent.issuer, **demands),
             enforce=True,
-            on_verdict=partial(_log_acceptance, agent),
+            on_verdict=partial(_log_verdict, agent),
             verify_cards=not args.no_verify_cards,
             identity=identity,
             acknowledge=args.acknowledge,
@@ -82,9 +82,11 @@ def run(args: argparse.Namespace) -> int:
     return ACCEPTED
 
 
-def _log_acceptance(agent: Agent, verdict: Verdict) -> None:
-    """The client logs each refusal itself."""
-    if verdict:
-        told = verdict.to_json()
+def _log_verdict(agent: Agent, verdict: Verdict) -> None:
+    """The client logs why it refused, but not whose reply."""
+    told = verdict.to_json()
+    if not verdict:
+        telemetry.event(logging.WARNING, "reply_refused", agent=str(agent.url), task_id=told["task_id"])
+    else:
         facts = {name: told[name] for name in ("issuer", "task_id", "content_id", "not_checked")}
         telemetry.event(logging.INFO, "reply_accepted", agent=str(agent.url), kind=verdict.kind or "card", **facts)

@@ -86,6 +86,8 @@ def _check(config: ProxyConfig) -> None:
         ledger = "in PostgreSQL" if "://" in own.ledger else own.ledger
         facts = f"{url} leads to {own.upstream}, signed as {did}; mode {own.mode}, ledger {ledger}"
         print(printable(f"{name or 'agent'}: {facts}", 4000))
+        if not agents[name].identity.signs_locally:
+            print("  Its key is in a key store, which was not asked. `a2a-receipts doctor` tries it.")
         if not Expectations(None, allow_messages=False, strict=True).is_at_home(URL(url), did):
             print("  The DID does not name this URL, so callers who dial it should pin the issuer.")
     print(f"The settings are usable. The proxy would listen on {config.listen}.")

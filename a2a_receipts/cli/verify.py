@@ -98,7 +98,7 @@ def _read_files(names: list[str], unreadable: list[str], progress: Progress) -> 
                     if may_pause and not (flowing := has_more_within(file, _PAUSE_SECONDS * flowing)):
                         yield None
         except OSError as error:
-            advice = f"; name the files in it, as in {name.rstrip('/')}/*.json" if Path(name).is_dir() else ""
+            advice = "; name the files in it, as `find FOLDER -name '*.json'` lists them" if Path(name).is_dir() else ""
             complain(f"{name}: {error.strerror}{advice}")
             unreadable.append(name)
 

@@ -76,6 +76,8 @@ class ProxyConfig(AgentConfig):
         if self.workers > 1 and not hasattr(os, "fork"):
             raise ConfigError("several workers need fork, which this system lacks; leave out --workers")
         own = [_server(*address_of(each)) for each in (self.listen, self.metrics_listen) if each is not None]
+        if self.listen == self.metrics_listen and address_of(self.listen)[1]:
+            raise ConfigError("metrics_listen must be another address than listen")
         upstreams = {}
         for name, agent in self.served.items():
             with about_agent(name):

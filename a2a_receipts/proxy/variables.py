@@ -63,6 +63,13 @@ def _pass_over(given: str, known: Settings) -> None:
     if _NO_SETTING.fullmatch(given):
         return
     close = [name for name, (place, _) in known.items() if place[-1].upper() == given]
+    # One that is spelt like a flag, such as TLS_CERT or ALLOW_HOST, has the start of a setting of TLS or trust.
+    stem = given.upper().removeprefix("TRUST_")
+    close += [name for name in known if name.startswith(("TLS_", "TRUST_")) and re.search(_in_words(stem), name)]
     if close := close or difflib.get_close_matches(given.upper(), known, 1, 0.8):
         raise ConfigError(f"{PREFIX}{given} is no setting; did you mean {PREFIX}{close[0]}?")
     telemetry.event(logging.WARNING, "variable_is_no_setting", variable=PREFIX + given)
+
+
+def _in_words(stem: str) -> str:
+    return rf"(?:\A|_){re.escape(stem)}S?(?:_|\Z)"

@@ -81,6 +81,19 @@ def test_a_bad_variable_is_named_and_never_quoted(given, values, message):
     assert "SECRET" not in str(raised.value)
 
 
+@pytest.mark.parametrize("name", ["TLS_CERT", "TLS_KEY", "TRUST_ISSUER", "ALLOW_HOST", "RESOLVER", "ALGORITHM"])
+def test_a_variable_that_is_spelt_like_a_flag_does_not_pass_for_a_default(given, name):
+    given(UPSTREAM=UPSTREAM, **{name: "x"})
+    with pytest.raises(ConfigError, match=f"{name} is no setting; did you mean A2A_RECEIPTS_T"):
+        load_config(None, {})
+
+
+def test_metrics_need_an_address_of_their_own(given):
+    given(UPSTREAM=UPSTREAM, LISTEN="127.0.0.1:8080", METRICS_LISTEN="127.0.0.1:8080")
+    with pytest.raises(ConfigError, match="another address"):
+        load_config(None, {})
+
+
 def test_variables_of_others_do_not_stop_the_proxy(given, identity):
     given(UPSTREAM=UPSTREAM, SERVICE_HOST="h", PORT="p", PORT_80_TCP_ADDR="a", DESK_TOKEN="SECRET")
     done = run("proxy", "--check")

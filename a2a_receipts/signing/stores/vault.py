@@ -21,7 +21,9 @@ except ImportError:
 _URI = re.compile(r"hashivault://(\w[\w.-]*)(?:\?version=([1-9][0-9]{0,8}))?", re.ASCII)
 _PROBLEMS = {
     hvac.exceptions.Forbidden: "Vault refused the token; it has expired, or its policy does not allow this",
-    hvac.exceptions.InvalidPath: "Vault has no such transit engine; see TRANSIT_SECRET_ENGINE_PATH",
+    hvac.exceptions.InvalidPath: (
+        "Vault has no such transit engine; run `vault secrets enable transit`, or set TRANSIT_SECRET_ENGINE_PATH"
+    ),
     hvac.exceptions.InvalidRequest: "Vault refused the request; the key or its version may be gone",
     hvac.exceptions.VaultDown: "Vault is sealed or down",
     requests.exceptions.SSLError: "TLS with Vault failed; see VAULT_CACERT",
