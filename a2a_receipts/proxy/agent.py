@@ -7,6 +7,7 @@ import time
 from collections.abc import AsyncIterator, Iterable
 from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
+from urllib.parse import unquote
 
 import aiohttp
 from aiohttp import web
@@ -14,12 +15,12 @@ from multidict import CIMultiDict
 from yarl import URL
 
 from ..base import telemetry
-from ..base.errors import Malformed, ReceiptsError
+from ..base.errors import ConfigError, Malformed, ReceiptsError
 from ..format.receipt import CARD_PATH
 from ..interceptor import Interceptor
 from ..ledger.checkpoint import CHECKPOINT_PATH
 from ..signing.store_signer import StoreSigner
-from ..wire.paths import served_at
+from ..wire.paths import loose_path, served_at
 from .config import upstream_origin
 from .guard import Guard
 from .places import Place
@@ -46,6 +47,13 @@ class Agent:
         self.name, self.interceptor, self.guard = name, interceptor, guard
         self.place = Place(public_url, interceptor.identity.did if interceptor.identity else "")
         roots, origin = served_at(guard.paths if guard else paths), upstream_origin(upstream)
+        if not guard and (prefix := loose_path(unquote(self.place.prefix)).lower()):
+            # A call that ends up outside the roots reaches the agent unchecked.
+            if any(f"{root}/".startswith(f"{prefix}/") for root in roots):
+                if strip_prefix:
+                    raise ConfigError("paths are the agent's own; leave out the prefix, or set strip_prefix to false")
+                strip_prefix = False
+            roots += tuple(prefix + root for root in roots if root)  # an agent that knows its prefix may take both
         self._relay = Relay(interceptor, origin, public_url.rstrip("/"), roots, upstream_tls, trust_forwarded)
         self.handle = partial(guard.handle, relay=self._relay) if guard else self._relay.handle
         self._strips = strip_prefix  # None until the agent's card has told

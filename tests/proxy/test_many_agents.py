@@ -235,6 +235,7 @@ TWO = {"quotes": "http://127.0.0.1:9001", "orders": "http://127.0.0.1:9002"}
         ("", {"ledger": "receipts-quotes.db"}, "same ledger"),
         ("", {"identity": "nowhere"}, "agents.orders: "),
         ("", {"mode": "require"}, "agents.orders: "),
+        ("", {"paths": ["/agents/orders/rpc"]}, "leave out the prefix"),
         ("", {"workers": 2}, "no setting agents.orders.workers"),
         ('follow_headers = "token"', {}, "cannot share follow_headers"),
         ('upstream = "http://127.0.0.1:9"', {}, "cannot share upstream"),
@@ -267,3 +268,23 @@ def test_the_documented_agents(tmp_path):
         ("require", 3600),
         ("refuse", 3600),
     ]
+
+
+@pytest.mark.parametrize(
+    ("listed", "dialled"),
+    [
+        ("/rpc", "/quotes/rpc"),
+        ("/quotes/rpc", "/quotes/rpc"),
+        ("/quotes", "/quotes/rpc"),
+        ("/rpc", "/quotes/quotes/rpc"),
+    ],
+)
+async def test_the_prefix_takes_no_call_out_of_the_listed_paths(identity, listed, dialled):
+    """An agent that is told its prefix, as with ASGI's root_path, answers both with and without it."""
+    seen, interceptor = [], Interceptor(identity, trusted_callers=["did:web:partner.example"])
+    agent = named_agent("quotes", seen, {"name": "n", "url": "http://127.0.0.1:9000/rpc"})
+    async with serve(agent) as upstream, aiohttp.ClientSession() as http:
+        app = proxy_app(interceptor, upstream, "https://example.org/quotes", paths=[listed])
+        async with serve(app) as url:
+            answer = await (await http.post(url + dialled, json=send())).json()
+    assert "error" in answer and not any(path.endswith("/rpc") for _, path in seen)
