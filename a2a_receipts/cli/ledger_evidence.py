@@ -21,7 +21,7 @@ from ..runtime.authority import Authority, NotStamped
 from ..runtime.stamping import LedgerStamps
 from ..signing.identity import Identity
 from . import ACCEPTED, FAILED, complain
-from .identity_folder import open_identity
+from .identity_folder import DEFAULT_FOLDER, is_in_environment, open_identity
 from .progress import print_lines
 
 
@@ -56,7 +56,8 @@ def bundle(reader: LedgerReader, args: argparse.Namespace) -> int:
 
 def stamp(reader: LedgerReader, args: argparse.Namespace) -> int:
     authority, has_log = Authority(args.tsa), reader.size() > 0
-    signer = _signer(reader, args) if has_log and args.identity.exists() else ()
+    has_identity = args.identity or is_in_environment(None) or DEFAULT_FOLDER.exists()
+    signer = _signer(reader, args) if has_log and has_identity else ()
     with closing(SqlLedger(args.ledger)) as ledger:
         try:
             count = asyncio.run(LedgerStamps(ledger, *signer).stamp(authority))

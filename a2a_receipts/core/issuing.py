@@ -115,7 +115,8 @@ class Issuer:
         assert view.outcome
         outcome, racing = view.outcome.digest, (yield from self._racing(answer)) if racing is None else racing
         recalled: Recalled = yield Recall(task, outcome)
-        for part in () if answer.claims or racing else _WAITS_FOR_A_SENDER:
+        has_waited = self.unanswered.has_one_for(task)
+        for part in () if answer.claims or racing or has_waited else _WAITS_FOR_A_SENDER:
             if not (recalled.latest or recalled.claims) and (self.has_replicas or self.unanswered):
                 yield Sleep(part * self._settle_seconds)
                 recalled = yield Recall(task, outcome)

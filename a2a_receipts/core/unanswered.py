@@ -38,6 +38,9 @@ class Unanswered:
     def __bool__(self) -> bool:
         return bool(self._named)
 
+    def has_one_for(self, task: TaskKey) -> bool:
+        return (task.tenant, "task", task.task_id) in self._named
+
     def add(self, message: Sent) -> None:
         for name in message.names:
             self._named.setdefault(name, {})[message] = None

@@ -3,7 +3,7 @@ import re
 from support import cli
 from support.command_line import run
 
-from a2a_receipts.cli import demo
+from a2a_receipts.cli import demo_agent
 
 
 def test_the_demo_shows_four_verdicts_and_leaves_nothing(tmp_path, monkeypatch):
@@ -21,6 +21,6 @@ def test_the_demo_shows_four_verdicts_and_leaves_nothing(tmp_path, monkeypatch):
 
 def test_the_demo_fails_when_a_verdict_differs(monkeypatch, caplog):
     caplog.set_level("WARNING", "a2a_receipts")  # so that the level that the demo sets is undone
-    monkeypatch.setattr(demo, "ALTERED", demo.ANSWER)
+    monkeypatch.setattr(demo_agent, "ALTERED", demo_agent.ANSWER)
     done = run("demo")
     assert done.code == 1 and done.out.count("WRONG") == 1

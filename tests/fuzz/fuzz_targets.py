@@ -349,7 +349,7 @@ async def records(data):
 async def vectors_file(data):
     """A file of cases is run, or refused with a message."""
     with suppress(ConfigError):
-        for row in await conformance._run_all(conformance._cases(an_object(data), "file")):
+        for row in await conformance._run_all(conformance._cases(an_object(data), "file"), None):
             assert conformance._line(row).isprintable() and json.dumps(row)
 
 

@@ -104,6 +104,7 @@ async def test_nothing_piles_up_behind_a_frozen_backend_that_holds_the_lock(url,
 
     pids = []
     await until_kept(ledger, identity, "before")
+    threads = set(threading.enumerate())
     try:
         with pytest.raises(LedgerUnavailable):
             await ledger.run(freeze)
@@ -111,7 +112,7 @@ async def test_nothing_piles_up_behind_a_frozen_backend_that_holds_the_lock(url,
             with pytest.raises(LedgerUnavailable):
                 await keep(ledger, identity, "during")
             await asyncio.sleep(0.2)
-        assert [each.name for each in threading.enumerate()].count("a2a-receipts-ledger") == 1
+        assert "a2a-receipts-ledger" not in [each.name for each in set(threading.enumerate()) - threads]
         await eventually(lambda: relay.open_clients <= 1 and len(backends(url)) <= 2)
     finally:
         os.kill(pids[0], signal.SIGCONT)
