@@ -1,5 +1,6 @@
 import os
 
+import a2a.client  # noqa: F401 (if its server loads first, the SDK silently loses its gRPC client for 0.3)
 import pytest
 from hypothesis import HealthCheck, settings
 from support import DID
