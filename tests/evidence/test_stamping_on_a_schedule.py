@@ -279,13 +279,16 @@ async def test_a_damaged_timestamp_is_named(log, tsa, column):
     assert done.code and "damaged" in done.err
 
 
-async def test_stamping_by_hand_says_what_failed_or_is_missing(log, flaky):
+async def test_stamping_by_hand_says_what_failed_or_is_missing(log, flaky, monkeypatch, tmp_path_factory):
     await to_thread(log.add, "a")
     flaky.is_down = True
     done = await to_thread(log.run, "stamp", "--tsa", flaky.url, "--identity", log.folder / "identity")
     assert done.code == 1 and "HTTP 503" in done.err and not all_stamped(log.location)
     flaky.is_down = False
     done = await to_thread(log.run, "stamp", "--tsa", flaky.url, "--identity", log.folder / "nowhere")
+    assert done.code == 2 and "holds no identity" in done.err
+    monkeypatch.chdir(tmp_path_factory.mktemp("empty"))
+    done = await to_thread(log.run, "stamp", "--tsa", flaky.url)
     assert (done.code, done.out) == (0, "Stamped 1 receipt.\n") and "no signed checkpoint" in done.err
 
 
