@@ -19,6 +19,7 @@ from ..format.receipt import Receipt
 from ..format.results import Reason
 from ..ledger import bundle_check
 from ..ledger.held import Held, verify_held, was_genuine
+from ..ledger.lineage import name_of
 from ..verify.callers import as_upstream
 from ..verify.chain import Cited, cited_by
 from ..verify.verdict import RefusalCode, Verdict
@@ -171,20 +172,20 @@ def _check_links(evidence: Evidence, parts: list[Part]) -> bool:
         return [part.verdict.receipt for part in parts if part.role in roles and part.verdict.receipt]
 
     listed = of("entry", "receipt", "upstream")
-    receipts: dict[Cited, Receipt] = {_name(each): each for each in listed}
+    receipts: dict[Cited, Receipt] = {name_of(each): each for each in listed}
     if len(receipts) < len(listed):
         raise Malformed("the bundle holds a receipt twice")
     if "task_id" in evidence:
-        ahead = [_name(each) for each in of("entry", "receipt") if each["task_id"] == evidence["task_id"]]
+        ahead = [name_of(each) for each in of("entry", "receipt") if each["task_id"] == evidence["task_id"]]
         if not ahead:
             raise Malformed("no entry is for the task that the bundle names")
         if len({issuer for issuer, _ in ahead}) > 1:
             raise Malformed("the task's receipts are from different issuers")
-        if any(_name(each) not in ahead for each in of(None)):
+        if any(name_of(each) not in ahead for each in of(None)):
             raise Malformed("the answer's receipt is not among those of the task that the file names")
     else:
-        receipts |= {_name(each): each for each in of(None)}
-        ahead = list(map(_name, of(None)))
+        receipts |= {name_of(each): each for each in of(None)}
+        ahead = list(map(name_of, of(None)))
     reached = set(ahead)
     while ahead:
         fresh = [cited for cited in cited_by(receipts[ahead.pop()]) if cited not in reached]
@@ -193,10 +194,6 @@ def _check_links(evidence: Evidence, parts: list[Part]) -> bool:
     if receipts.keys() - reached:
         raise Malformed("the bundle holds a receipt that is neither a proven one of its task nor cited by one")
     return bool(reached - receipts.keys())
-
-
-def _name(receipt: Receipt) -> Cited:
-    return receipt["issuer"], receipt["content_id"]
 
 
 def _all_or_nothing(parts: list[Part], notes: list[str]) -> list[Part]:
