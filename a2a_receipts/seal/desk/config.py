@@ -41,12 +41,15 @@ class DeskLimits:
     invitation_seconds: float = DAY
     session_seconds: float = 8 * HOUR
     history_seconds: float = 90 * DAY
+    content_seconds: float = 30 * DAY  # for which an action's content is kept once it has ended
     alerts_per_kind: int = 1000  # of each gate, and of the desk in each tenant
 
     def __post_init__(self) -> None:
         for each in fields(self):
-            if not 0 < getattr(self, each.name) <= 10**9:
-                raise ConfigError(f"the limit {each.name} must be above 0, and at most a billion")
+            value, may_be_zero = getattr(self, each.name), each.name == "content_seconds"
+            if not (0 < value <= 10**9 or (may_be_zero and value == 0)):
+                least = "0 or more" if may_be_zero else "above 0"
+                raise ConfigError(f"the limit {each.name} must be {least}, and at most a billion")
 
 
 @dataclass(frozen=True, kw_only=True)
