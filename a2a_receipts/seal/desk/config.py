@@ -1,7 +1,7 @@
 """The desk's settings. docs/desk.md describes each."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, ClassVar, Literal
@@ -17,6 +17,7 @@ from ..config import Webhook
 VERSION = 1
 HOUR, DAY = 3600.0, 24 * 3600.0
 
+_LOOPBACK = ("127.0.0.1", "::1", "localhost")
 # A passkey belongs to a host's name, never to an address.
 _HOST_NAME = re.compile(r"([a-z0-9-]+\.)*[a-z][a-z0-9-]*")
 
@@ -29,6 +30,11 @@ class DeskLimits:
     action_marks: ClassVar[int] = 20_000  # stretches of an action that are boxed or underlined
     excluded_passkeys: ClassVar[int] = 64  # Chromium refuses a longer list
     name_chars: ClassVar[int] = 200
+    authority: ClassVar[int] = 10**15 - 1
+    provider_bytes: ClassVar[int] = 1024 * KIB  # of each reply from the sign-on provider
+    provider_seconds: ClassVar[float] = 10
+    sign_on_seconds: ClassVar[int] = 600  # to come back from the provider, and again to enrol a first passkey
+    groups_seconds: ClassVar[float] = 60  # for which the provider's word on a person's groups lets them read
     challenge_seconds: ClassVar[int] = 300
     seal_seconds: ClassVar[float] = DAY
     sessions_per_approver: ClassVar[int] = 20
@@ -53,10 +59,48 @@ class DeskLimits:
 
 
 @dataclass(frozen=True, kw_only=True)
+class TenantChannels:
+    webhooks: Sequence[Webhook] = ()
+    apprise: Sequence[str] = field(default=(), repr=False)
+
+
+@dataclass(frozen=True, kw_only=True)
 class Channels:
     store: Path = Path("desk-alerts.db")
     webhooks: Sequence[Webhook] = ()
     apprise: Sequence[str] = field(default=(), repr=False)
+    tenants: Mapping[str, TenantChannels] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Grant:
+    """What a group's members are at the desk."""
+
+    tenant: str
+    authority: int
+
+    def __post_init__(self) -> None:
+        require_names(tenant=self.tenant)
+        if not 1 <= self.authority <= DeskLimits.authority:
+            raise ConfigError("an authority is a whole number from 1, of up to 15 digits")
+
+
+@dataclass(frozen=True, kw_only=True)
+class SignOnSettings:
+    """docs/sign-on.md describes these."""
+
+    issuer: str
+    client_id: str
+    client_secret_env: str
+    groups: Mapping[str, Grant]
+    groups_claim: str = "groups"
+    ca_file: Path | None = None
+
+    def __post_init__(self) -> None:
+        if not is_protected(self.issuer) or set(self.issuer) & set("?#"):
+            raise ConfigError("sign_on.issuer must be an https:// URL with no query, or an http:// one on localhost")
+        if not (self.client_id and self.groups_claim and self.groups):
+            raise ConfigError("sign_on needs a client_id, and at least one group under [sign_on.groups]")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,6 +112,7 @@ class DeskConfig:
     log_format: Literal["json", "text"] = "json"
     tls: Tls | None = None
     alerts: Channels = Channels()
+    sign_on: SignOnSettings | None = None
     limits: DeskLimits = DeskLimits()
 
     def __post_init__(self) -> None:
@@ -76,7 +121,7 @@ class DeskConfig:
     def origin(self, port: int | None = None) -> str:
         """As a browser spells it. `port` is the one bound, which differs if 0 was asked for."""
         host, asked = address_of(self.listen)
-        if self.public_url is None and host not in ("127.0.0.1", "::1", "localhost"):
+        if self.public_url is None and host not in _LOOPBACK:
             raise ConfigError("say where people reach the desk, with --public-url https://HOST")
         try:
             url = URL(self.public_url or f"{'https' if self.tls else 'http'}://localhost:{port or asked}")
@@ -86,6 +131,22 @@ class DeskConfig:
         except ValueError:
             pass
         raise ConfigError("passkeys need a public URL like https://desk.example or http://localhost:8090, with no path")
+
+
+def require_names(**names: str) -> None:
+    for what, name in names.items():
+        if not (name and name == name.strip() and name.isprintable() and len(name) <= DeskLimits.name_chars):
+            raise ConfigError(f"the {what} must be 1 to {DeskLimits.name_chars} printable characters, not padded")
+
+
+def is_protected(text: str) -> bool:
+    """Whether what is sent to this URL travels under TLS, or stays on this machine."""
+    try:
+        url = URL(text)
+        local = url.scheme == "http" and url.host in _LOOPBACK
+        return bool(url.host and url.port and not url.user and (local or url.scheme == "https"))
+    except ValueError:
+        return False
 
 
 def load_desk_config(path: Path | None, flags: dict[str, Any]) -> DeskConfig:
