@@ -1,5 +1,6 @@
 """The gate's settings file, which holds the registry of actions. docs/seals.md describes it."""
 
+import json
 import re
 import ssl
 from collections.abc import Mapping, Sequence
@@ -19,6 +20,10 @@ DESK_ALERTS_PATH = "/gate/alerts"
 
 # The gate writes these itself, or they would change what the agent takes the request for.
 _OWN_HEADERS = re.compile("content-.*|(x-)?a2a-.*|.*method.*|x-(original|rewrite)-url", re.IGNORECASE)
+_HEADER_NAME = re.compile("[A-Za-z0-9-]+")
+# These hold secrets, which the desk must not show.
+_NO_NAME_HEADERS = re.compile("(proxy-)?authorization|cookie", re.IGNORECASE)
+_SHOWN_FIELDS, _SHOWN_BYTES = 8, 1024
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,10 +31,15 @@ class Rule:
     tier: Literal["low", "medium", "high", "critical"]
     min_authority: int
     max_age: float  # seconds
+    show: Sequence[str] = ()  # dotted paths in the payload, for the desk's lists
 
     def __post_init__(self) -> None:
         if self.min_authority < 1 or not 0 < self.max_age < float("inf"):
             raise ConfigError("an action's min_authority must be at least 1, and its max_age above 0 seconds")
+        if len(self.show) > _SHOWN_FIELDS or len(json.dumps(list(self.show))) > _SHOWN_BYTES:
+            raise ConfigError(f"an action's show may list {_SHOWN_FIELDS} fields, in {_SHOWN_BYTES} bytes")
+        if not all(step for path in self.show for step in path.split(".")):
+            raise ConfigError('an action\'s show lists fields of its payload, such as "amount" or "payee.name"')
 
     @property
     def approvers(self) -> int:
@@ -81,9 +91,14 @@ class DeskLink:
     url: str = field(repr=False)
     token_env: str  # the environment variable that holds this gate's token
     ca_file: Path | None = None
+    name_header: str | None = None  # in which the operator's front end names the caller
 
     def __post_init__(self) -> None:
         _require_url(self.url, "the desk's url")
+        if (name := self.name_header) is not None and (
+            not _HEADER_NAME.fullmatch(name) or _NO_NAME_HEADERS.fullmatch(name)
+        ):
+            raise ConfigError("desk.name_header must be a header that holds a name and no secret, such as X-Auth-User")
 
     @property
     def webhook(self) -> Webhook:
@@ -111,6 +126,7 @@ class GateConfig:
     tenant: str
     issuers: Sequence[Issuer]
     actions: Mapping[str, Rule]
+    actions_without_seal: Sequence[str] = ()
     revocations_max_age: float = 300.0
     upstream: Upstream = Upstream()
     desk: DeskLink | None = None
@@ -122,6 +138,8 @@ class GateConfig:
             raise ConfigError("a gate needs an audience, a tenant and at least one issuer")
         if len({issuer.did for issuer in self.issuers}) != len(self.issuers):
             raise ConfigError("an issuer is listed twice")
+        for name in self.actions.keys() & set(self.actions_without_seal):
+            raise ConfigError(f"{name} is under both actions and actions_without_seal; keep it in one")
         if not 0 < self.revocations_max_age < float("inf"):
             raise ConfigError("revocations_max_age must be a number of seconds above 0")
 

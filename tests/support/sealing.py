@@ -183,6 +183,7 @@ class Scene:
         await runner.setup()
         self.stack.push_async_callback(runner.cleanup)
         await web.SockSite(runner, listener).start()
+        self.agent.seen.clear()  # the gate's check of its paths
         return self
 
     async def post(self, path, body, *, url=None, method="POST", **options):

@@ -25,15 +25,15 @@ def read_action(given: Any) -> dict[str, Any]:
 
 def as_approved(action: dict[str, Any], approved_hashes: Collection[str | None]) -> dict[str, Any]:
     """Protobuf turns 5 into 5.0 on the way. If 5 is what was approved, that is what gets checked and run."""
-    restored: dict[str, Any] = _with_integers(action)
+    restored: dict[str, Any] = with_integers(action)
     return restored if restored != action and content_hash(restored) in approved_hashes else action
 
 
-def _with_integers(value: Any) -> Any:
+def with_integers(value: Any) -> Any:
     if isinstance(value, dict):
-        return {name: _with_integers(item) for name, item in value.items()}
+        return {name: with_integers(item) for name, item in value.items()}
     if isinstance(value, list):
-        return [_with_integers(item) for item in value]
+        return [with_integers(item) for item in value]
     return Number(value.spelling[:-2]) if isinstance(value, Number) and _WHOLE.fullmatch(value.spelling) else value
 
 

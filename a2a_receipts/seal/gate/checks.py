@@ -1,12 +1,15 @@
 """What a gate demands of each Seal and of the Seals together, before it asks anyone else. Pure."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from ...base.limits import Limits
 from ..config import Rule
 from ..format.canonical import whole_number
 from ..format.keys import signature_holds
-from ..format.seal import APPROVED, PERSON, VERSION, Seal
+from ..format.seal import APPROVED, PERSON, VERSION, Blocked, Seal, read_seal
+
+Presented = list[tuple[Seal, str]]  # each with its approver
 
 # A Seal dated further ahead than this would outlive its tier's maximum age.
 _CLOCK_SKEW_SECONDS = 60
@@ -91,3 +94,29 @@ TOGETHER: dict[str, tuple[str, Callable[[list[Seal], Rule], bool]]] = {
         lambda seals, _: len({seal.text("issuer") for seal in seals}) <= 1,
     ),
 }
+
+
+def read_seals(entries: Any) -> Presented:
+    """Step 2."""
+    if not entries:
+        raise Blocked("NO_SEAL", "this action needs a person's Seal")
+    if not (isinstance(entries, list) and len(entries) <= Limits.seals_per_action):
+        raise Blocked("MALFORMED", f"the Seals must be a list of at most {Limits.seals_per_action}")
+    presented = []
+    for entry in entries:
+        if not (isinstance(entry, dict) and entry.keys() <= {"approver", "seal"}):
+            raise Blocked("MALFORMED", "each entry holds an approver and a seal, and nothing else")
+        if not entry.get("seal"):
+            raise Blocked("NO_SEAL", "an approver is named without a Seal")
+        if not (isinstance(entry.get("approver"), str) and entry["approver"]):
+            raise Blocked("NO_APPROVER", "a Seal is presented without its approver")
+        if not isinstance(entry["seal"], str):
+            raise Blocked("MALFORMED", "a Seal travels as JSON text, since protobuf would respell its numbers")
+        presented.append((read_seal(entry["seal"]), entry["approver"]))
+    return presented
+
+
+def demand(table: dict[str, Check], presented: Presented, attempt: Attempt) -> None:
+    for code, (failure, holds) in table.items():
+        if not all(holds(seal, approver, attempt) for seal, approver in presented):
+            raise Blocked(code, failure)

@@ -19,6 +19,7 @@ from ..format.seal import Blocked
 from . import spending
 from .decoys import Decoys
 from .issuers import Issuers
+from .reporting import Reporter
 
 T = TypeVar("T")
 
@@ -29,9 +30,17 @@ _LEDGER = "ledger"
 
 class Controls:
     def __init__(
-        self, config: GateConfig, ledger: SqlLedger, issuers: Issuers, decoys: Decoys, alerts: Alerts, limits: Limits
+        self,
+        config: GateConfig,
+        ledger: SqlLedger,
+        issuers: Issuers,
+        decoys: Decoys,
+        alerts: Alerts,
+        limits: Limits,
+        reporter: Reporter | None,
     ) -> None:
         self.awaited_runs: set[str] = set()
+        self.reporter = reporter
         self._ledger = ledger
         self._issuers = issuers
         self._alerts = alerts
@@ -44,13 +53,18 @@ class Controls:
 
     def start_watching(self) -> None:
         if self._watching is None or self._watching.done():
-            self._watching = asyncio.create_task(self._watch.forever(), context=telemetry.fresh_context())
+            self._watching = asyncio.create_task(self._in_background(), context=telemetry.fresh_context())
 
     async def stop_watching(self) -> None:
         if self._watching:
             self._watching.cancel()
             await asyncio.wait([self._watching])
             await self._alerts.finish_in_time()
+            if self.reporter:
+                await self.reporter.finish_in_time()
+
+    async def _in_background(self) -> None:
+        await asyncio.gather(self._watch.forever(), *([self.reporter.forever()] if self.reporter else []))
 
     async def in_ledger(self, work: Callable[[Database], T]) -> T:
         try:

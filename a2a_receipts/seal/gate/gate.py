@@ -2,6 +2,7 @@
 
 0. No decoy credential is in the action or among the Seals              DECOY_USED
 1. The action is {type, payload}, and its type is in the registry       MALFORMED_ACTION, UNREGISTERED_ACTION
+   A type under `actions_without_seal` now runs, and any Seals with it are neither read nor spent
 2. Each entry has a Seal and an approver                                NO_SEAL, NO_APPROVER, MALFORMED, UNSIGNED
 3. Each Seal is intact and for this action                              checks.INTEGRITY
 4. Its key is a configured issuer's, and not the agent's                UNTRUSTED_KEY, KEY_REVOKED, KEY_EXPIRED,
@@ -13,24 +14,17 @@
 
 import asyncio
 import logging
-import secrets
-import threading
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
-from contextlib import asynccontextmanager, suppress
-from functools import partial
-from hashlib import sha256
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext, suppress
 from os import PathLike
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
 from ...base import telemetry
-from ...base.encoding import timestamp
 from ...base.errors import ConfigError, Malformed
-from ...base.limits import Limits
 from ...format import jsontext
-from ...format.claims import SEAL, claim
-from ...ledger.database import Database, Location
+from ...ledger.database import Location
 from ...ledger.sql import SqlLedger
 from ...runtime.context import current
 from ...signing.identity import Identity
@@ -39,20 +33,24 @@ from ..alerts.alert_store import DECOY, REFUSED
 from ..alerts.alerts import Alerts
 from ..config import GateConfig, Rule, load_gate_config
 from ..format import canonical
-from ..format.actions import as_approved, read_action
-from ..format.seal import Blocked, Seal, content_hash, read_seal
-from ..revocations import Revocations
-from . import checks, spending
-from .checks import Attempt, Check
+from ..format.actions import as_approved, read_action, with_integers
+from ..format.seal import Blocked, content_hash
+from . import checks
+from .checks import Attempt, Presented
 from .concerns import report_concern
-from .controls import ROLLED_BACK, Controls
+from .controls import Controls
 from .decoys import Decoys
+from .desk_client import DeskClient
 from .issuers import Issuers
+from .reporting import Reporter
+from .runs import Run, Runs
 
-__all__ = ["Blocked", "Gate"]
+__all__ = ["Blocked", "Gate", "Run"]
 
 T = TypeVar("T")
-Presented = list[tuple[Seal, str]]
+
+# Their details say what is wrong with the gate's own surroundings, and hold nothing of the caller's.
+_OPERATORS_TO_MEND = ("KEY_UNRESOLVABLE", "REVOCATIONS_UNAVAILABLE", "AGENT_PATH_WRONG", "AGENT_UNAVAILABLE")
 
 
 class Gate:
@@ -76,9 +74,15 @@ class Gate:
         self._owns_ledger = self.ledger is not ledger
         self.issuers = Issuers(self.config, verifier, agent, self.limits)
         self._knows_agent = agent is not None
+        self._without_seal = frozenset(self.config.actions_without_seal)
         self.decoys = Decoys(self.config.decoys)
         self.alerts = Alerts(self.config.alerts)
-        self._controls = Controls(self.config, self.ledger, self.issuers, self.decoys, self.alerts, self.limits)
+        self.desk = DeskClient(self.config.desk, self.limits) if self.config.desk else None
+        reporter = Reporter(self.config, self.ledger, self.desk) if self.desk else None
+        self._controls = Controls(
+            self.config, self.ledger, self.issuers, self.decoys, self.alerts, self.limits, reporter
+        )
+        self._runs = Runs(self._controls, self.issuers, self.limits)
 
     async def __aenter__(self) -> Self:
         self._controls.start_watching()
@@ -108,34 +112,42 @@ class Gate:
 
     @asynccontextmanager
     async def authorised(
-        self, action: Any, seals: Any, tenant: str | None = None, source: str = ""
-    ) -> AsyncIterator["Run"]:
-        """Entering consumes the Seals. Leaving without `answered` records that the outcome is unknown."""
+        self,
+        action: Any,
+        seals: Any,
+        tenant: str | None = None,
+        source: str = "",
+        before_spending: Callable[[], Awaitable[None]] | None = None,
+    ) -> AsyncIterator[Run]:
+        """Entering consumes the Seals. Leaving without `answered` records that the outcome is unknown.
+
+        `before_spending` is awaited once the Seals have passed step 5, and may raise Blocked.
+        """
         if current.get() and not self._knows_agent:
             raise ConfigError("inside an agent's request a Gate needs agent=, or the agent's own key could approve")
         self._controls.start_watching()
         about = ""
+        running: AbstractAsyncContextManager[Run]
         try:
             await self.screen(_texts(action, seals), source)
-            action, rule = await asyncio.to_thread(self.registered, action)
-            about = action["type"]
-            presented = _read_seals(seals)
-            verified, attempt = await asyncio.to_thread(self._attempt, action, rule, presented, tenant)
-            await self._check(presented, attempt)
-            record = await self._spend(presented, attempt)
+            action = await asyncio.to_thread(read_action, action)
+            needs_seals = not self._needs_no_seal(action["type"])
+            if not needs_seals:
+                running = nullcontext(Run(await asyncio.to_thread(lambda: canonical.dumps(with_integers(action)))))
+            else:
+                rule, about = self._rule_for(action), action["type"]
+                presented = checks.read_seals(seals)
+                verified, attempt = await asyncio.to_thread(self._attempt, action, rule, presented, tenant)
+                await self._check(presented, attempt)
+                if before_spending:
+                    await before_spending()
+                running = self._runs.running(verified, await self._runs.spend(presented, attempt))
         except Blocked as blocked:
             await self.report_blocked(blocked, sealed=bool(seals), action_type=about, source=source)
             raise
-        telemetry.count("gate_decisions", decision="ALLOWED")
-        run = Run(self._controls, verified, record)
-        self._controls.awaited_runs.add(record["run_id"])
-        try:
-            if context := current.get():
-                await context.record([claim(SEAL, each["issuer"], each["sha256"]) for each in record["seals"]])
+        telemetry.count("gate_decisions", decision="ALLOWED" if needs_seals else "NO_SEAL_NEEDED")
+        async with running as run:
             yield run
-        finally:
-            self._controls.awaited_runs.discard(record["run_id"])
-            await run.settle(spending.UNKNOWN)
 
     async def screen(self, pieces: Iterable[bytes], source: str = "") -> None:
         """Step 0. Shielded, so that a caller cannot escape the alert by hanging up."""
@@ -150,16 +162,23 @@ class Gate:
             raise Blocked("DECOY_USED", "the request holds a credential that nobody may use")
 
     def registered(self, given: Any) -> tuple[dict[str, Any], Rule]:
-        """Step 1."""
+        """The action as a person is asked to approve it, with 5.0 as 5, and its rule. Raises Blocked."""
         action = read_action(given)
+        return with_integers(action), self._rule_for(action)
+
+    def _needs_no_seal(self, action_type: str) -> bool:
+        return action_type in self._without_seal
+
+    def _rule_for(self, action: dict[str, Any]) -> Rule:
         if (rule := self.config.actions.get(action["type"])) is None:
             raise Blocked("UNREGISTERED_ACTION", "this type of action is not in the registry")
-        return action, rule
+        return rule
 
     async def report_blocked(self, blocked: Blocked, *, sealed: bool, action_type: str = "", source: str = "") -> None:
         """A subject is made of a code and a registered type, so no caller can invent enough to drown the rest."""
         telemetry.count("gate_decisions", decision=blocked.code)
-        telemetry.event(logging.WARNING, "action_blocked", code=blocked.code)
+        cause = {"cause": blocked.detail} if blocked.code in _OPERATORS_TO_MEND else {}
+        telemetry.event(logging.WARNING, "action_blocked", code=blocked.code, **cause)
         if sealed and blocked.code != "DECOY_USED":
             await self.alerts.report(REFUSED, f"{blocked.code} {action_type}".strip(), blocked.detail, source)
 
@@ -173,116 +192,16 @@ class Gate:
         return canonical.dumps(action), attempt
 
     async def _check(self, presented: Presented, attempt: Attempt) -> None:
-        _demand(checks.INTEGRITY, presented, attempt)
+        checks.demand(checks.INTEGRITY, presented, attempt)
         for seal, _ in presented:
             await self.issuers.check_key(seal.text("issuer"), seal.public_key)
-        _demand(checks.TERMS, presented, attempt)
+        checks.demand(checks.TERMS, presented, attempt)
         for code, (failure, holds) in checks.TOGETHER.items():
             if not holds([seal for seal, _ in presented], attempt.rule):
                 raise Blocked(code, failure)
-
-    async def _spend(self, presented: Presented, attempt: Attempt) -> dict[str, Any]:
-        seals = [seal for seal, _ in presented]
-        run = {
-            "run_id": f"{time.time_ns():020d}{secrets.token_hex(4)}",
-            "consumed_at": timestamp(),
-            "state": spending.CONSUMED,
-            "action_type": attempt.action_type,
-            "content_hash": attempt.content_hash,
-            "seals": [
-                {
-                    "issuer": each.text("issuer"),
-                    "seal_id": each.text("seal_id"),
-                    "sha256": sha256(each.core).hexdigest(),
-                }
-                for each in seals
-            ],
-        }
-        if (context := current.get()) and context.caller:
-            run["caller"] = context.caller
-
-        issuer, given_up = seals[0].text("issuer") or "", threading.Event()
-
-        def spend(listed: Revocations, database: Database) -> Blocked | None:
-            if given_up.is_set():  # while the transaction waited for its lock; the caller was told that it is blocked
-                return None
-            if (revoked_keys := spending.accept_list(database, listed)) is None:
-                return Blocked("REVOCATIONS_UNAVAILABLE", ROLLED_BACK)
-            if any(spending.is_revoked(seal, listed, revoked_keys) for seal in seals):
-                return Blocked("REVOKED", "the Seal, its approver or its key is revoked")
-            if not spending.consume(database, seals):
-                return Blocked("ALREADY_USED", "a Seal authorises one use, and has had it")
-            spending.record_run(database, run, self._controls.next_sign_of_life())
-            return None
-
-        async def try_once() -> Blocked | None:
-            listed = await self.issuers.revocations(issuer)
-            _demand(checks.TERMS, presented, attempt._replace(now=time.time()))  # fetching took time
-            try:
-                return await self._controls.in_ledger(partial(spend, listed))
-            except BaseException:
-                given_up.set()
-                raise
-
-        try:
-            refusal = await try_once()
-            if refusal and refusal.code == "REVOCATIONS_UNAVAILABLE":
-                refusal = await try_once()  # another gate may have seen a newer list since we fetched ours
-            if refusal:
-                raise refusal
-        except Blocked as blocked:
-            await self._controls.learn_from(blocked, issuer)
-            raise
-        return run
-
-
-class Run:
-    """An action whose Seals are consumed. `action` is the canonical bytes that were verified."""
-
-    def __init__(self, controls: Controls, action: bytes, record: dict[str, Any]) -> None:
-        self.action = action
-        self._controls = controls
-        self._record = record
-
-    async def answered(self) -> None:
-        await self.settle(spending.ANSWERED)
-
-    async def settle(self, state: str) -> None:
-        """A run without an answer stays due, so that whoever watches the ledger raises the alert."""
-        if self._record["state"] == spending.CONSUMED:
-            self._record = self._record | {"state": state}
-            write = partial(spending.record_run, run=self._record, answer_by=None if state == spending.ANSWERED else 0)
-            with suppress(Blocked):
-                await self._controls.in_ledger(write)
 
 
 def _texts(*values: Any) -> Iterable[bytes]:
     for value in values:
         with suppress(Malformed):  # a later step blocks it
             yield value if isinstance(value, bytes) else canonical.dumps(value)
-
-
-def _read_seals(entries: Any) -> Presented:
-    """Step 2."""
-    if not entries:
-        raise Blocked("NO_SEAL", "this action needs a person's Seal")
-    if not (isinstance(entries, list) and len(entries) <= Limits.seals_per_action):
-        raise Blocked("MALFORMED", f"the Seals must be a list of at most {Limits.seals_per_action}")
-    presented = []
-    for entry in entries:
-        if not (isinstance(entry, dict) and entry.keys() <= {"approver", "seal"}):
-            raise Blocked("MALFORMED", "each entry holds an approver and a seal, and nothing else")
-        if not entry.get("seal"):
-            raise Blocked("NO_SEAL", "an approver is named without a Seal")
-        if not (isinstance(entry.get("approver"), str) and entry["approver"]):
-            raise Blocked("NO_APPROVER", "a Seal is presented without its approver")
-        if not isinstance(entry["seal"], str):
-            raise Blocked("MALFORMED", "a Seal travels as JSON text, since protobuf would respell its numbers")
-        presented.append((read_seal(entry["seal"]), entry["approver"]))
-    return presented
-
-
-def _demand(table: dict[str, Check], presented: Presented, attempt: Attempt) -> None:
-    for code, (failure, holds) in table.items():
-        if not all(holds(seal, approver, attempt) for seal, approver in presented):
-            raise Blocked(code, failure)

@@ -17,6 +17,18 @@ from ..format.keys import named_keys
 from ..format.seal import Blocked, check_issuers_key
 from ..revocations import Revocations, read_revocations
 
+_ALLOW_IT = "allow its host with --allow-host"
+# By what the cause says.
+_NEXT_STEPS = {
+    "not an allowed host": _ALLOW_IT,
+    "not an IP address": _ALLOW_IT,
+    "TLS certificate": "name your own CA with --ca-file",
+    "among those given": "add its document to --did-documents",
+    "not a trusted issuer": "add it with --trust-issuer",
+    "no resolver": "name a resolver for it with --resolver",
+}
+_SERVE_IT = "check that its DID document is served and that this machine can reach it"
+
 
 class Issuers:
     def __init__(self, config: GateConfig, verifier: Verifier, agent: Identity | None, limits: Limits) -> None:
@@ -36,9 +48,20 @@ class Issuers:
         if public_key in self._agents_keys():
             raise Blocked("UNTRUSTED_KEY", "the agent's own key approves nothing")
         if issuer.keys is None:
-            await check_issuers_key(self._verifier, did, public_key)
+            await self._check_published(did, public_key)
         elif public_key not in named_keys(issuer.keys):
             raise Blocked("UNTRUSTED_KEY", "the signing key is not one of the issuer's")
+
+    async def _check_published(self, did: str, public_key: bytes) -> None:
+        try:
+            await check_issuers_key(self._verifier, did, public_key)
+        except Blocked as blocked:
+            if blocked.code != "KEY_UNRESOLVABLE":
+                raise
+            step = next((step for sign, step in _NEXT_STEPS.items() if sign in blocked.detail), _SERVE_IT)
+            raise Blocked(
+                blocked.code, f"{blocked.detail}; {step}, or list the issuer's keys in the gate's file"
+            ) from None
 
     async def revocations(self, did: str) -> Revocations:
         """Fetched anew each time: approvals come at a person's pace, and a revocation should count at once."""
@@ -53,12 +76,14 @@ class Issuers:
             ):
                 raise Malformed("it is stale")
             return listed
+        except aiohttp.ClientConnectorCertificateError:
+            cause = "its server's TLS certificate was refused; name your own CA as the issuer's ca_file"
         except (aiohttp.ClientError, OSError):
             cause = "it cannot be reached"
         except Malformed as error:
             cause = str(error)
         except Blocked as error:
-            cause = f"its key does not count ({error.code})"
+            cause = f"its key does not count ({error if error.code == 'KEY_UNRESOLVABLE' else error.code})"
         raise Blocked("REVOCATIONS_UNAVAILABLE", f"the revocation list of {did} cannot be used: {cause}")
 
     async def _download(self, issuer: Issuer) -> bytes:

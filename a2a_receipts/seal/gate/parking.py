@@ -4,21 +4,18 @@ import asyncio
 import hmac
 import json
 import logging
+from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import asdict
 from ipaddress import IPv6Address, IPv6Network
 from typing import Any
 
-import aiohttp
+from multidict import MultiMapping
 
 from ...base import telemetry
-from ...base.environment import variable
-from ...base.errors import ConfigError, Malformed, cause_of
-from ...base.limits import KIB
-from ...format import jsontext
-from ...wire.bodies import read_bounded
-from ..config import tls_context
+from ...base.encoding import printable
+from ...base.errors import ConfigError
 from ..format import canonical
+from .desk_client import DeskUnreachable, cause_of_status
 from .gate import Gate
 
 PARK_PATH = "/gate/actions"
@@ -33,53 +30,67 @@ ADVICE = {
 }
 
 _LINKS = ("approval_url", "collect_url", "expires_at")
-_REPLY_BYTES = 16 * KIB
+_NAME_CHARS = 200
+
+
+def advice_on(parked: Mapping[str, str]) -> str:
+    """What `Parking.park` gave, in words: an SDK shows its caller only an error's message."""
+    advice = ADVICE[parked["desk"]].format_map(parked)
+    if reason := parked.get("refusal_reason"):
+        return f'{advice}; the reason given is "{printable(reason, 1000)}"'
+    return advice
 
 
 class Parking:
     def __init__(self, gate: Gate) -> None:
-        if (desk := gate.config.desk) is None:
+        if gate.desk is None or gate.config.desk is None:
             raise ConfigError("the gate's settings name no [desk]")
         self._gate = gate
-        self._url = desk.url.rstrip("/") + PARK_PATH
-        self._tls = tls_context(desk.ca_file)
-        self._token = (variable(desk.token_env) or "").strip()
-        if not (self._token and self._token.isascii() and self._token.isprintable()):
-            raise ConfigError("the environment variable that desk.token_env names holds no token")
+        self._name_header = gate.config.desk.name_header
+        self.desk = gate.desk
 
-    async def park(self, action: Any, *, source: str = "", credentials: str = "") -> dict[str, str]:
+    def name_in(self, headers: MultiMapping[str], *, trusted: bool) -> str | None:
+        """The caller's name, if every request comes through the operator's front end, which is what `trusted` says.
+
+        A front end that adds its header to the caller's own leaves two values, or a list, and so names nobody.
+        """
+        names = headers.getall(self._name_header, []) if trusted and self._name_header else []
+        name = names[0].strip() if len(names) == 1 else ""
+        return name if 0 < len(name) <= _NAME_CHARS and name.isprintable() and "," not in name else None
+
+    async def park(
+        self, action: Any, *, source: str = "", credentials: str = "", did: str | None = None, name: str | None = None
+    ) -> dict[str, str]:
         """`desk` is a key of ADVICE, and comes with the links if it is PARKED. Raises Blocked for an unfit action.
 
-        `source` and `credentials` say who asks. The desk gets only a keyed hash of the credentials.
+        The rest says who asks. `did` and `name` must be verified. Of `credentials` the desk gets only a keyed hash.
         """
-        body = await asyncio.to_thread(self._request, action, source, credentials)
+        body, show = await asyncio.to_thread(self._request, action, source, credentials, name)
+        # A desk of an earlier release refuses unknown members in the body, and ignores a header.
+        parked_with = json.dumps({"reports": True, "did": did, "name": name, "show": show})
         try:
-            status, reply = await self._post(body)
-            if status == 200 and all(isinstance(reply.get(name), str) for name in _LINKS):
-                return {"desk": PARKED} | {name: reply[name] for name in _LINKS}
+            status, reply = await self.desk.call("POST", PARK_PATH, body, {"Parked-With": parked_with})
+            if status == 200 and all(isinstance(reply.get(link), str) for link in _LINKS):
+                return {"desk": PARKED} | {link: reply[link] for link in _LINKS}
+            if reply.get("code") == "REFUSED_BY_PERSON" and isinstance(reason := reply.get("reason"), str) and reason:
+                return {"desk": reply["code"], "refusal_reason": reason}
             if reply.get("code") in ("REFUSED_BY_PERSON", "DESK_FULL", "TOO_LONG_TO_SHOW"):
                 return {"desk": reply["code"]}
-            cause = f"HTTP {status}" + (": the token is not this gate's" if status in (401, 403) else "")
-        except (aiohttp.ClientError, OSError, Malformed) as error:
-            cause = cause_of(error)
+            cause = cause_of_status(status)
+        except DeskUnreachable as error:
+            cause = str(error)
         telemetry.event(logging.ERROR, "parking_failed", cause=cause)
         return {"desk": "DESK_UNAVAILABLE"}
 
-    def _request(self, given: Any, source: str, credentials: str) -> bytes:
+    def _request(self, given: Any, source: str, credentials: str, name: str | None) -> tuple[bytes, list[str]]:
         (action, rule), config = self._gate.registered(given), self._gate.config
-        caller = hmac.digest(self._token.encode(), json.dumps([source, credentials]).encode(), "sha256").hex()
+        # Two people behind one front end may differ in nothing but their names.
+        who = [source, credentials, name] if name else [source, credentials]
+        caller = hmac.digest(self.desk.token.encode(), json.dumps(who).encode(), "sha256").hex()
         with suppress(ValueError):  # one machine commonly holds a whole /64
             address = IPv6Address(source)
             source = str(address.ipv4_mapped or IPv6Network((int(address), 64), strict=False))
         request = {"tenant": config.tenant, "audience": config.audience, "source": source, "caller": caller}
-        return json.dumps(request | {"action": canonical.dumps(action).decode(), "rule": asdict(rule)}).encode()
-
-    async def _post(self, body: bytes) -> tuple[int, dict[str, Any]]:
-        headers = {"Authorization": f"Bearer {self._token}", "Content-Type": "application/json"}
-        async with (
-            asyncio.timeout(self._gate.limits.fetch_seconds),
-            aiohttp.ClientSession(headers=headers) as session,
-            session.post(self._url, data=body, allow_redirects=False, ssl=self._tls or True) as response,
-        ):
-            reply = jsontext.loads(await read_bounded(response.content.iter_any(), _REPLY_BYTES))
-            return response.status, reply if isinstance(reply, dict) else {}
+        terms = {"tier": rule.tier, "min_authority": rule.min_authority, "max_age": rule.max_age}
+        body = json.dumps(request | {"action": canonical.dumps(action).decode(), "rule": terms})
+        return body.encode(), list(rule.show)

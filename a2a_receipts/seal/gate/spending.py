@@ -30,7 +30,7 @@ def accept_list(database: Database, listed: Revocations) -> set[bytes] | None:
     the thief keep a huge sequence in force: a list that revokes the key which set it may start lower.
     """
     name = hashed(listed.issuer).hex()
-    seen = _get(database, _LISTS, name) or {"sequence": -1, "signed_by": "", "keys": []}
+    seen = read_record(database, _LISTS, name) or {"sequence": -1, "signed_by": "", "keys": []}
     revoked = {key.hex() for key in listed.keys}
     rolled_back = listed.sequence < seen["sequence"] and seen["signed_by"] not in revoked
     if rolled_back or listed.signed_by.hex() in seen["keys"]:
@@ -41,7 +41,7 @@ def accept_list(database: Database, listed: Revocations) -> set[bytes] | None:
         "keys": sorted({*seen["keys"], *revoked}),
     }
     if now != seen:
-        database.insert("a2a_records", [(_LISTS, name, _NEVER, canonical(now))], _REPLACE)
+        write_record(database, _LISTS, name, now)
     return None if listed.signed_by in listed.keys else set(map(bytes.fromhex, now["keys"]))
 
 
@@ -58,8 +58,11 @@ def consume(database: Database, seals: list[Seal]) -> bool:
 
 def record_run(database: Database, run: dict[str, Any], answer_by: float | None = None) -> None:
     """A run that is still CONSUMED at `answer_by` has lost its gate, and becomes UNKNOWN."""
-    due = _NEVER if answer_by is None else int(answer_by)
-    database.insert("a2a_records", [(_RUNS, run["run_id"], due, canonical(run))], _REPLACE)
+    write_record(database, _RUNS, run["run_id"], run, _NEVER if answer_by is None else answer_by)
+
+
+def read_run(database: Database, run_id: str) -> Any:
+    return read_record(database, _RUNS, run_id)
 
 
 def postpone_runs(database: Database, run_ids: Collection[str], until: float = _NEVER) -> None:
@@ -89,6 +92,10 @@ def all_runs(database: Database) -> Iterator[dict[str, Any]]:
         after = rows[-1][0]
 
 
-def _get(database: Database, kind: str, name: str) -> Any:
+def write_record(database: Database, kind: str, name: str, body: dict[str, Any], due: float = _NEVER) -> None:
+    database.insert("a2a_records", [(kind, name, int(due), canonical(body))], _REPLACE)
+
+
+def read_record(database: Database, kind: str, name: str) -> Any:
     rows = database.execute("SELECT body FROM a2a_records WHERE kind = ? AND name = ?", [kind, name])
     return jsontext.loads(rows[0][0]) if rows else None
