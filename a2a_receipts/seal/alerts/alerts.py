@@ -15,6 +15,7 @@ from ...base.errors import ReceiptsError, cause_of
 from ..config import AlertSettings
 from .alert_store import SENDING_SECONDS, AlertStore, Occurrence
 from .channels import Channel, open_channels
+from .wording import Known
 
 T = TypeVar("T")
 
@@ -28,7 +29,8 @@ class Alerts:
 
     def __init__(self, settings: AlertSettings) -> None:
         self._channels = open_channels(settings)
-        self.store = AlertStore(settings.store, [channel.name for channel in self._channels])
+        desks = [channel.name for channel in self._channels if channel.is_desk]
+        self.store = AlertStore(settings.store, [channel.name for channel in self._channels], desks)
         # A flood waits for the disk here, as counts; and so does everything while the file cannot be written.
         self._unstored: dict[str, Counter[Occurrence]] = {}
         self._lock = threading.Lock()
@@ -43,10 +45,11 @@ class Alerts:
         """Whether, by the latest attempts, a new alert would get to someone."""
         return self._can_store and not (self._channels and len(self._failing) == len(self._channels))
 
-    async def report(self, kind: str, subject: str, detail: str, source: str = "") -> bool:
+    async def report(self, kind: str, subject: str, detail: str, source: str = "", known: Known | None = None) -> bool:
         """Whether it is stored. It never raises, and being cancelled loses nothing."""
         telemetry.count("alerts", kind=kind)
-        occurrence = Occurrence(kind, *(text.encode(errors="replace").decode() for text in (subject, detail, source)))
+        subject, detail, source = (text.encode(errors="replace").decode() for text in (subject, detail, source))
+        occurrence = Occurrence(kind, subject, detail, source, known or Known())
         with self._lock:
             waiting = self._unstored.setdefault(kind, Counter())
             if fits := occurrence in waiting or len(waiting) < UNSTORED_PER_KIND:

@@ -4,8 +4,9 @@ import time
 from dataclasses import asdict, dataclass
 from typing import NamedTuple
 
+from ...base.encoding import timestamp
 from ...base.errors import Malformed, ReceiptsError
-from ..alerts.alert_store import FOLD_SECONDS
+from ..alerts.alert_store import FOLD_SECONDS, PARKED, SECOND_NEEDED
 from ..format.seal import read_time
 from .config import DeskLimits
 from .store import Database, Row, first, insert
@@ -50,12 +51,29 @@ class Delivered:
     last_at: str
 
 
+def now_parked(action: Row) -> Alert | None:
+    if action["state"] != "pending":
+        return None
+    needs = "two people" if action["needed"] > 1 else "one person"
+    detail = f"It needs {needs} with authority {action['min_authority']} by {timestamp(action['expires_at'])}."
+    return Alert(action["tenant"], PARKED, action["id"], detail)
+
+
+def needs_second(action: Row) -> Alert:
+    return Alert(action["tenant"], SECOND_NEEDED, action["id"], f"It waits until {timestamp(action['expires_at'])}.")
+
+
+def asked_again(refused: Row) -> Alert:
+    detail = f"The action {refused['id']} was asked for after a person had refused it."
+    return Alert(refused["tenant"], ASKED_AGAIN, f"{refused['audience']} {refused['type']}", detail)
+
+
 def keep_own(database: Database, alert: Alert, source: str, limits: DeskLimits) -> None:
     now = time.time()
     folded = database.execute(
         """UPDATE alerts SET count = count + 1, last_at = ?
-        WHERE tenant = ? AND kind = ? AND subject = ? AND id IS NULL AND first_at > ?""",
-        [now, alert.tenant, alert.kind, alert.subject, now - FOLD_SECONDS],
+        WHERE tenant = ? AND kind = ? AND subject = ? AND detail = ? AND id IS NULL AND first_at > ?""",
+        [now, alert.tenant, alert.kind, alert.subject, alert.detail, now - FOLD_SECONDS],
     )
     if not folded.rowcount:
         _make_room(database, alert.tenant, "", alert.kind, limits)
