@@ -47,7 +47,9 @@ _SCHEMA = (
     "INDEX deliveries_due ON deliveries (channel, due)",
 )
 # Earlier releases ignore this table, and so can go on sharing the file.
-_KNOWN = "TABLE IF NOT EXISTS known (alert INTEGER PRIMARY KEY REFERENCES alerts ON DELETE CASCADE, facts TEXT NOT NULL)"
+_KNOWN = (
+    "TABLE IF NOT EXISTS known (alert INTEGER PRIMARY KEY REFERENCES alerts ON DELETE CASCADE, facts TEXT NOT NULL)"
+)
 _FACTS = "(SELECT facts FROM known WHERE known.alert = number) AS facts"
 
 
@@ -133,7 +135,9 @@ class AlertStore:
             count = 1
         # A control's change is never held back: the last word that a person has of it must be true.
         if latest is None or latest["send_at"] + FOLD_SECONDS <= now or new.kind in (DARK, BACK):
-            only_listed = new.kind in (CONCERN, UNKNOWN_RUN, PARKED) and bool(new.subject) and _floods(database, new, now)
+            only_listed = (
+                new.kind in (CONCERN, UNKNOWN_RUN, PARKED) and bool(new.subject) and _floods(database, new, now)
+            )
             self._insert(database, new, 1, now, now, only_listed)
             if only_listed:
                 more = Occurrence(new.kind, "", HELD_BACK, known=Known(new.known.origin))

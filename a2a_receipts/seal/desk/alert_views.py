@@ -22,7 +22,9 @@ _A_CALLERS_WORDS = f"(kind = '{CONCERN}' AND (subject != '' OR detail != '{HELD_
 
 def _rank(kinds: dict[str, Wording]) -> str:
     """SQL for an alert's place in SEVERITIES."""
-    cases = {f"kind = '{kind}' AND subject GLOB '{word} *'": each for (kind, word), each in VARIANTS.items() if kind in kinds}
+    cases = {
+        f"kind = '{kind}' AND subject GLOB '{word} *'": each for (kind, word), each in VARIANTS.items() if kind in kinds
+    }
     cases |= {f"kind = '{kind}'": each for kind, each in kinds.items()}
     whens = (f"WHEN {case} THEN {SEVERITIES.index(each.severity)}" for case, each in cases.items())
     return f"CASE {' '.join(whens)} ELSE {SEVERITIES.index(wording.UNKNOWN.severity)} END"
@@ -60,7 +62,9 @@ def concern_view(_: Database, row: Row) -> dict[str, Any]:
 
 def known_of(database: Database, alert: Alert) -> Known:
     """For one of the desk's own alerts. It holds nothing of an action's content, and so may leave the desk."""
-    known = Known(person=_label(database, alert.tenant, alert.subject), actor=_label(database, alert.tenant, alert.detail))
+    known = Known(
+        person=_label(database, alert.tenant, alert.subject), actor=_label(database, alert.tenant, alert.detail)
+    )
     query = "SELECT * FROM actions WHERE tenant = ?1 AND id IN (?2, (SELECT action FROM reviews WHERE seal_id = ?2))"
     for name in reversed(_ID.findall(f"{alert.subject} {alert.detail}")):
         if action := first(database, query, alert.tenant, name):
@@ -88,7 +92,7 @@ def _label(database: Database, tenant: str, text: str) -> str:
     if not (references := _REFERENCE.findall(text)):
         return ""
     person = first(database, "SELECT label FROM approvers WHERE tenant = ? AND reference = ?", tenant, references[-1])
-    return str(person and person["label"] or references[-1])
+    return str(person["label"] if person and person["label"] else references[-1])
 
 
 def _phrase(action: Row) -> str:

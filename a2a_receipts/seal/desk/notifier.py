@@ -41,26 +41,31 @@ class Notifier:
             mark = "" if tenant is None else f"-{sha256(tenant.encode()).hexdigest()[:12]}"
             if told.webhooks or told.apprise:
                 own_store = store.with_stem(store.stem + mark)
-                self._channels[tenant] = Alerts(AlertSettings(store=own_store, webhooks=told.webhooks, apprise=told.apprise))
+                self._channels[tenant] = Alerts(
+                    AlertSettings(store=own_store, webhooks=told.webhooks, apprise=told.apprise)
+                )
 
     async def alert(self, alert: Alert | None, source: str = "") -> None:
         """Never raises. The channels are told even while the desk's file cannot be used."""
         if alert is None or (alert.kind in WAITING and not self._channels):
             return
-        known, hearers = Known(), [alert.tenant] if alert.kind in WAITING else [alert.tenant, None]
+        known, to_operator = Known(), alert.kind not in WAITING
         try:
             if alert.kind in WAITING:
                 known, alone = await self._run(lambda each: (known_of(each, alert), _is_alone(each, alert.tenant)))
-                if alert.tenant not in self._channels:
-                    hearers = [None] if alone and None in self._channels else self._nobody(alert.tenant)
+                if alert.tenant not in self._channels and not (to_operator := alone and None in self._channels):
+                    self._warn_untold(alert.tenant)
             else:
                 telemetry.event(logging.WARNING, "desk_alert", kind=alert.kind, tenant=alert.tenant)
                 async with self._turn:  # so that a stranger's flood of alerts holds up no other work
                     known = await self._run(partial(self._keep, alert, source))
         except ReceiptsError as error:
             telemetry.event(logging.ERROR, "desk_failing", cause=str(error))
-        subject, known = f"{alert.tenant} {alert.subject}".strip(), known._replace(origin=self._origin, tenant=alert.tenant)
-        for channels in filter(None, map(self._channels.get, hearers)):
+        subject, known = (
+            f"{alert.tenant} {alert.subject}".strip(),
+            known._replace(origin=self._origin, tenant=alert.tenant),
+        )
+        for channels in filter(None, map(self._channels.get, [alert.tenant, None] if to_operator else [alert.tenant])):
             await channels.report(alert.kind, subject, alert.detail, source, known)
 
     @asynccontextmanager
@@ -78,12 +83,11 @@ class Notifier:
         keep_own(database, alert, source, self._limits)
         return known_of(database, alert)
 
-    def _nobody(self, tenant: str) -> list[str | None]:
+    def _warn_untold(self, tenant: str) -> None:
         if tenant not in self._untold:
             self._untold.add(tenant)
             advice = "give this tenant a channel of its own, under [alerts.tenants.NAME]"
             telemetry.event(logging.WARNING, "approvers_not_told", tenant=tenant, advice=advice)
-        return []
 
 
 def _is_alone(database: Database, tenant: str) -> bool:
