@@ -19,7 +19,7 @@ from ..alerts.alerts import Alerts
 from ..alerts.wording import Known
 from ..config import AlertSettings
 from .alert_views import known_of
-from .config import DeskConfig
+from .config import Channels, DeskConfig, TenantChannels
 from .notices import Alert, keep_own
 from .store import Database, first
 
@@ -36,8 +36,8 @@ class Notifier:
         # By tenant, and the operator's under None. Each has a file of its own, so none can take over another's alerts.
         self._channels: dict[str | None, Alerts] = {}
         store = config.alerts.store
-        named: dict[str | None, Any] = {None: config.alerts, **config.alerts.tenants}
-        for tenant, told in named.items():
+        named: list[tuple[str | None, Channels | TenantChannels]] = [(None, config.alerts)]
+        for tenant, told in [*named, *config.alerts.tenants.items()]:
             mark = "" if tenant is None else f"-{sha256(tenant.encode()).hexdigest()[:12]}"
             if told.webhooks or told.apprise:
                 own_store = store.with_stem(store.stem + mark)
