@@ -18,7 +18,7 @@ from a2a_receipts.seal.revocations import sign_revocations
 
 from . import listening_socket, serve
 from .callers import OPERATIONS
-from .scripted_agent import ScriptedAgent
+from .scripted_agent import Answer, ScriptedAgent
 from .shells import aiohttp_app
 
 REFUND = {"type": "refund", "payload": {"order": "A-17", "cents": 1250, "note": "café"}}
@@ -38,8 +38,7 @@ refund = {{ tier = "medium", min_authority = 2, max_age = 600 }}
 wire = {{ tier = "critical", min_authority = 3, max_age = 600 }}
 
 [upstream]
-rpc_path = "/rpc"
-rest_path = "/"
+{paths}
 {upstream}
 """
 
@@ -111,6 +110,13 @@ class RecordingAgent(ScriptedAgent):
     async def answer(self, method, path, query, headers, body):
         return await super().answer(method, path + (query and f"?{query}"), query, headers, body)
 
+    async def _serve(self, dialect, operation, params):
+        if operation != "get" or params["id"] in self.tasks:
+            return await super()._serve(dialect, operation, params)
+        if "rpc" in dialect:
+            return Answer(b'{"jsonrpc": "2.0", "id": 1, "error": {"code": -32001, "message": "Task not found"}}')
+        return Answer(b'{"error": {"code": 404, "message": "Task not found"}}', status=404)
+
     def _take(self, message):
         self.ran.append(message.get("parts") or message["content"])
         return super()._take(message | {"parts": [{"text": "an action"}]})
@@ -156,11 +162,11 @@ class Scene:
         self.upstream = await self.stack.enter_async_context(serve(aiohttp_app(self.agent)))
         self.http = await self.stack.enter_async_context(aiohttp.ClientSession())
 
-    def settings(self, *, top="", upstream="", more="", feed=None):
+    def settings(self, *, top="", upstream="", more="", feed=None, paths='rpc_path = "/rpc"\nrest_path = "/"'):
         keys = json.dumps([b64url(key_of(each)) for each in (self.issuer.identity, self.issuer.spare)])
         feed, did = feed or f"{self.services}/list", self.issuer.identity.did
         path = self.folder / "gate.toml"
-        path.write_text(SETTINGS.format(top=top, did=did, keys=keys, feed=feed, upstream=upstream) + more)
+        path.write_text(SETTINGS.format(top=top, did=did, keys=keys, feed=feed, upstream=upstream, paths=paths) + more)
         return path
 
     def paging(self):
@@ -168,7 +174,7 @@ class Scene:
         watch = f'[alerts]\nwatch_every = 0.05\nheartbeat = "{self.services}/beat"\n'
         return f'{watch}[[alerts.webhooks]]\nurl = "{self.services}/page"\n'
 
-    async def start(self, ledger=None, limits=None, **settings):
+    async def start(self, ledger=None, limits=None, trust_forwarded=False, **settings):
         """Starts a gate in this process."""
         self.ledger = ledger or self.folder / "ledger.db"
         interceptor = Interceptor(self.identity, ledger=self.ledger, limits=limits)
@@ -178,7 +184,7 @@ class Scene:
         )
         listener = listening_socket()
         self.url = f"http://127.0.0.1:{listener.getsockname()[1]}"
-        app = proxy_app(interceptor, self.upstream, self.url, guard=GateGuard(self.gate))
+        app = proxy_app(interceptor, self.upstream, self.url, guard=GateGuard(self.gate), trust_forwarded=trust_forwarded)
         runner = web.AppRunner(app, shutdown_timeout=0.2, **RUNNER_OPTIONS)
         await runner.setup()
         self.stack.push_async_callback(runner.cleanup)
