@@ -6,6 +6,8 @@ import json
 import os
 import re
 import ssl
+import sys
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,6 +16,7 @@ from aiohttp import ClientError, ClientSession, ClientTimeout, DummyCookieJar, T
 from multidict import CIMultiDict
 
 from ..base.atomic import create_file, replace_file
+from ..base.encoding import printable
 from ..base.errors import ConfigError, Malformed
 from ..evidence.exchange import AgentError, Answered, Request, follow
 from ..evidence.file import new_evidence, to_bytes
@@ -24,7 +27,9 @@ from ..runtime.authority import Authority
 from ..verify.card_keys import CardKeys
 from ..verify.expectations import Expectations
 from ..verify.verdict import ReceiptRefused
+from ..verify.verifier import Verifier
 from . import FAILED, complain
+from .call_approval import Parked, approving_seals, collect, parked_by
 from .call_card import CallFailed, CardRefused, find_interface, http_url, message_request, same_origin
 from .call_report import answer_in_words, as_json, error_in_words, refusal_in_words
 from .call_session import Line
@@ -54,6 +59,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--data", action="append", default=[], metavar="JSON", help="add a data part; repeatable")
     add("--task", metavar="ID", help="continue this task")
     add("--context", metavar="ID", help="continue this conversation")
+    add("--wait-for-approval", action="store_true", help="if a gate parks the action, wait and send it with its Seals")
     add("--timeout", type=float, default=300, metavar="SECONDS", help="give up after this long (default: 300)")
     add_resolver_options(parser)
     add_policy_options(parser)
@@ -72,7 +78,7 @@ def run(args: argparse.Namespace) -> int:
             data = to_bytes(evidence)
             replace_file(args.save, data) if args.save.exists() else create_file(args.save, data, 0o600)
     is_signed = any(each.receipt for each in call.line.verdicts)
-    if args.tsa and is_signed and not stamp(args.save, args.tsa, trust_from(args).verifier()):
+    if args.tsa and is_signed and not stamp(args.save, args.tsa, _verifier(args)):
         return code or FAILED
     return code
 
@@ -95,14 +101,16 @@ class _Call:
         self._card_keys = CardKeys(args.card_keys) if args.card_keys else None
         self._headers = CIMultiDict(map(_header, args.header))
         self._data = [_data(text) for text in args.data]
-        self.line = Line(trust_from(args).verifier(), args.issuer)
+        self._verifier = _verifier(args)
+        self.line = Line(self._verifier, args.issuer)
+        self._awaited: Parked | None = None
         self.request: Request | None = None
 
     async def report(self) -> int:
         args, answered = self._args, None
         try:
             async with asyncio.timeout(args.timeout):
-                answered = await self._ask()
+                answered = await (self._ask_with_approval() if args.wait_for_approval else self._ask())
             verdict = answered.verdict
         except ReceiptRefused as refused:
             verdict = refused.verdict
@@ -116,7 +124,25 @@ class _Call:
             print("\n".join(answer_in_words(answered) if answered else refusal_in_words(verdict)))
         return exit_code(verdict)
 
-    async def _ask(self) -> Answered:
+    async def _ask_with_approval(self) -> Answered:
+        from ..seal.format.seal import SLOT  # only such a call loads the Seals' code
+
+        try:
+            return await self._ask()
+        except AgentError as error:
+            if not (parked := parked_by(error.reply)):
+                raise
+        # The refusal holds the secret link to the Seals, so it is not kept for --save.
+        self.line, self.request, self._awaited = Line(self._verifier, self._args.issuer), None, parked
+        link = printable(str(parked.approval_url), 2000)
+        print(f"Waiting for a person to approve the action at\n  {link}", file=sys.stderr, flush=True)
+        async with self._session() as session:
+            seals = approving_seals(await collect(session, parked.collect_url))
+        self._awaited = None
+        return await self._ask(metadata={SLOT: seals})
+
+    async def _ask(self, **more: Any) -> Answered:
+        """`more` goes into the message."""
         args = self._args
         async with self._session(self._headers) as session:
             interface = await find_interface(session, self._named, self._card_keys)
@@ -133,7 +159,9 @@ class _Call:
         if args.stream and not interface.streams:
             complain("the card says that the agent does not stream; asking for a whole reply")
         ids = {name: value for name, value in (("taskId", args.task), ("contextId", args.context)) if value}
-        request = message_request(interface, args.text, self._data, ids, stream=args.stream and interface.streams)
+        request = message_request(
+            interface, args.text, self._data, ids | more, stream=args.stream and interface.streams
+        )
         request.read()  # what cannot be checked is neither sent nor saved
         expected = Expectations(args.issuer, allow_messages=False, strict=True)
         async with self._session() as session:
@@ -160,6 +188,8 @@ class _Call:
         if isinstance(error, AgentError):
             problem, reply = error_in_words(error.reply), self.line.replies[-1]
             self.line.replies[-1] = reply._replace(body=without_secrets(reply.body, self._headers.values()))
+        elif isinstance(error, TimeoutError) and self._awaited:
+            problem = f"no decision came within {self._args.timeout:g} seconds; run this again to go on waiting"
         elif isinstance(error, TimeoutError):
             problem = f"no answer within {self._args.timeout:g} seconds; a task may still be running. See --timeout"
         elif isinstance(error, CallFailed | Malformed):
@@ -171,6 +201,12 @@ class _Call:
         if self._args.json:
             print(json.dumps({"accepted": False, "error": problem}))
         return exit_code(error.verdict) if isinstance(error, CardRefused) else FAILED
+
+
+def _verifier(args: argparse.Namespace) -> Verifier:
+    """Beside pinned documents, --ca-file is for the agent and the desk alone."""
+    trust = trust_from(args)
+    return (replace(trust, ca_file=None) if trust.did_documents else trust).verifier()
 
 
 def _header(text: str) -> tuple[str, str]:

@@ -44,7 +44,7 @@ def run(args: argparse.Namespace) -> int:
         complain("the demo failed: a verdict is not what it should be")
         return FAILED
     if args.approval:
-        print("\nThe demo's keys are gone, so you can delete its passkey. docs/desk.md sets up a desk of your own.")
+        print("\nThe demo's keys are gone, so you can delete its passkey. For your own desk, see docs/approval.md.")
         return ACCEPTED
     if args.dispute:
         print("\nTo keep such a file yourself: a2a-receipts call URL TEXT --save FILE --tsa URL. See docs/disputes.md.")

@@ -4,7 +4,9 @@ import asyncio
 import json
 import os
 import socket
-from contextlib import AsyncExitStack
+import sys
+import textwrap
+from contextlib import AsyncExitStack, suppress
 from functools import partial
 from hashlib import sha256
 from pathlib import Path
@@ -12,6 +14,7 @@ from typing import Any
 from uuid import uuid4
 
 from aiohttp import ClientSession, web
+from yarl import URL
 
 from ..adapters.aiohttp import receipts_client_middleware
 from ..base.encoding import b64url
@@ -31,12 +34,13 @@ from ..seal.gate.guard import GateGuard
 from ..signing.identity import Identity
 from ..verify.verdict import Verdict
 from ..verify.verifier import Verifier
+from .call_approval import collect
 from .reporting import heading
 
 ACTION = {"type": "refund", "payload": {"order": "A-17", "amount": "12.50", "currency": "EUR"}}
 
 _TENANT, _AUDIENCE, _TOKEN_VARIABLE = "demo", "payments", "A2A_RECEIPTS_DEMO_TOKEN"
-_POLL_SECONDS = 0.3
+_WITHOUT_SEALS = {"expired": "Nobody decided in time", "revoked": "You revoked the approval"}
 
 _say = partial(print, flush=True)
 
@@ -62,7 +66,17 @@ async def approval_demo(folder: Path) -> bool:
         await _start(stack, proxy_app(interceptor, _url(at_agent), _url(at_gate), guard=GateGuard(gate)), at_gate)
 
         _say(f"An agent that makes refunds stands behind a gate at {_url(at_gate)}. The desk is at {desk.origin}.")
-        return await _walk_through(_url(at_gate), agent, f"{desk.origin}/enrol#{invitation}", runs)
+        as_expected = await _walk_through(_url(at_gate), agent, f"{desk.origin}/enrol#{invitation}", runs)
+        if as_expected and all(stream and stream.isatty() for stream in (sys.stdin, sys.stdout)):  # a script must end
+            await _stay_up(desk.origin)
+        return as_expected
+
+
+async def _stay_up(desk: str) -> None:
+    with suppress(asyncio.CancelledError):  # which is how Ctrl-C arrives
+        _say(f"\nThe desk is still up, and its History shows what became of the action:\n   {desk}/history")
+        _say("   Press Ctrl-C to end the demo.")
+        await asyncio.Event().wait()
 
 
 async def _walk_through(gate: str, agent: Identity, invitation: str, runs: list[Any]) -> bool:
@@ -73,9 +87,10 @@ async def _walk_through(gate: str, agent: Identity, invitation: str, runs: list[
     _say(f"\n2. Open this invitation in a browser on this machine, and create a passkey:\n   {invitation}")
     _say(f"\n3. Read the parked action, and approve or refuse it:\n   {blocked['approval_url']}")
     _say("   Waiting for you (Ctrl-C ends the demo) ...")
-    collected = await _collect(blocked["collect_url"])
-    if collected["state"] == "expired":
-        _say("\nNobody decided in time, so the action never ran.")
+    async with ClientSession() as session:
+        collected = await collect(session, URL(blocked["collect_url"]))
+    if ending := _WITHOUT_SEALS.get(collected["state"]):
+        _say(f"\n{ending}, so the action never ran.")
         return not runs
     seals = collected["seals"]
     seal = read_seal(seals[0]["seal"])
@@ -85,11 +100,12 @@ async def _walk_through(gate: str, agent: Identity, invitation: str, runs: list[
     reply, verdict = await _send(gate, agent, seals)
     if reason := _refusal(reply).get("reason"):
         _say(f"   Blocked: {reason}. The action never ran.")
-        return collected["state"] == "refused" and not runs
+        return (collected["state"] == "refused" or reason == "REVOKED") and not runs
     if not (verdict and verdict.receipt):
         return False
     named = [claim["evidence_sha256"] for claim in verdict.receipt["claims"] if claim["type"] == SEAL]
     _say(f"   The agent ran it. Its receipt is {heading(verdict)}, and names the Seal {', '.join(named)}")
+    _say(textwrap.indent(json.dumps(verdict.receipt, indent=2), "   "))
     replayed = _refusal((await _send(gate, agent, seals))[0]).get("reason")
     _say(f"\n5. The caller sends the same Seal once more.\n   Blocked: {replayed}. Refunds made: {len(runs)}")
     return runs == [ACTION] and named == [digest] and replayed == "ALREADY_USED"
@@ -123,6 +139,8 @@ async def _start(stack: AsyncExitStack, app: web.Application, listener: socket.s
 async def _refund(runs: list[Any], request: web.Request) -> web.Response:
     """The agent itself, which knows nothing of Seals or receipts."""
     call = await request.json()
+    if call["method"] != "SendMessage":  # the gate asks for a task that does not exist, to check its rpc_path
+        return web.json_response({"jsonrpc": "2.0", "id": call["id"], "error": {"code": -32001, "message": "No task"}})
     runs.append(call["params"]["message"]["parts"][0]["data"])
     task = {
         "id": str(uuid4()),
@@ -148,12 +166,3 @@ async def _send(gate: str, agent: Identity, seals: list[Any]) -> tuple[Any, Verd
 
 def _refusal(reply: Any) -> dict[str, str]:
     return reply["error"]["data"][0]["metadata"] if "error" in reply else {}
-
-
-async def _collect(url: str) -> Any:
-    async with ClientSession() as session:
-        while True:
-            async with session.get(url) as response:
-                if response.status in (200, 403, 410):
-                    return await response.json()
-            await asyncio.sleep(_POLL_SECONDS)

@@ -1,7 +1,9 @@
-"""a2a-receipts desk, and its invite, token, list and revoke"""
+"""a2a-receipts desk, and its setup, invite, token, list and revoke"""
 
 import argparse
+import difflib
 import json
+import shlex
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -19,6 +21,8 @@ from .identity_folder import is_in_environment, open_identity
 from .logs import log_to_stderr
 
 _DEFAULT_CONFIG = Path("desk.toml")
+_CONFIG_FROM_SETUP = Path("desk", "desk.toml")
+_NAMES_SHOWN = 20
 _LISTS = {
     "approvers": "SELECT reference, tenant, authority, state, label FROM approvers ORDER BY tenant, label",
     "alerts": """SELECT strftime('%Y-%m-%dT%H:%M:%SZ', last_at, 'unixepoch') AS last_at, tenant, audience, kind,
@@ -47,6 +51,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
         _add_shared_options(one)
         return one
 
+    summary = "write a desk and a gate that match, with their keys, and print what to run next"
+    _add_setup_options(commands.add_parser("setup", help=summary, description=summary, allow_abbrev=False))
     invite = command("invite", _invite, "print a one-time link with which a person enrols a passkey")
     invite.add_argument("--tenant", required=True, help="whose actions the person will see")
     invite.add_argument("--authority", required=True, type=int, help="from 1; compared with an action's min_authority")
@@ -63,6 +69,29 @@ def configure(parser: argparse.ArgumentParser) -> None:
     which.add_argument("--approver", metavar="REFERENCE")
 
 
+def _add_setup_options(parser: argparse.ArgumentParser) -> None:
+    parser.set_defaults(act=None)
+    add = parser.add_argument
+    add("--upstream", required=True, metavar="URL", help="exactly where your agent takes JSON-RPC")
+    add("--action", dest="actions", action="append", metavar="TYPE", help="to approve; repeatable (default: refund)")
+    add("--dir", type=Path, default=Path(), help="where to write the folders desk and gate (default: here)")
+    add("--tenant", default="main", help="your organisation, as Seals name it (default: main)")
+    add("--audience", default="agent", help="the gate, as Seals name it (default: agent)")
+    add("--label", default="First approver", help="who gets the first invitation")
+    add("--gate-url", default="http://localhost:8080", metavar="URL", help="for callers (default: %(default)s)")
+    add("--agent-identity", type=Path, metavar="DIR", help="an identity that the agent already has")
+    add("--ca-file", type=Path, metavar="PEM", help="the private CA by which the gate trusts the desk's certificate")
+    # These are also flags of `desk` itself, whose values a default here would wipe out.
+    for flag, name, kind, metavar, summary in (
+        ("--public-url", "public_url", str, "URL", "where people reach the desk (default: http://localhost:8090)"),
+        ("--listen", "listen", str, "HOST:PORT", "where the desk listens, if its URL does not tell"),
+        ("--identity", "identity", Path, "DIR", "an identity that the desk already has"),
+        ("--tls-cert", "cert_file", Path, "PEM", "the desk's certificate chain, if no front end serves HTTPS for it"),
+        ("--tls-key", "key_file", Path, "PEM", "the certificate's private key"),
+    ):
+        add(flag, dest=name, type=kind, metavar=metavar, help=summary, default=argparse.SUPPRESS)
+
+
 def _add_shared_options(parser: argparse.ArgumentParser) -> None:
     """They may stand before the command or after it."""
     for flag, kind, metavar, summary in (
@@ -74,12 +103,26 @@ def _add_shared_options(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    if args.act is None:  # setup, which reads no settings
+        from .desk_setup import set_up
+
+        set_up(args)
+        return ACCEPTED
     flags = _given(args, "listen", "public_url", "identity", "store", "log_format")
     if tls := _given(args, "cert_file", "key_file"):
         flags["tls"] = tls
-    path = getattr(args, "config", _DEFAULT_CONFIG if _DEFAULT_CONFIG.exists() else None)
-    args.act(args, load_desk_config(path, flags))
+    args.act(args, load_desk_config(_settings_file(args), flags))
     return ACCEPTED
+
+
+def _settings_file(args: argparse.Namespace) -> Path | None:
+    """Beside the folders that setup wrote, a command means that desk, and must not start a second one."""
+    if "config" in args:
+        return Path(args.config)
+    if _DEFAULT_CONFIG.exists():
+        return _DEFAULT_CONFIG
+    has_own = "store" in args or DeskConfig.store.exists() or DeskConfig.identity.exists()
+    return _CONFIG_FROM_SETUP if not has_own and _CONFIG_FROM_SETUP.is_file() else None
 
 
 def _given(args: argparse.Namespace, *names: str) -> dict[str, Any]:
@@ -119,17 +162,52 @@ def _serve(args: argparse.Namespace, config: DeskConfig) -> None:
 def _invite(args: argparse.Namespace, config: DeskConfig) -> None:
     seconds = config.limits.invitation_seconds
     with _opened(config, create=True) as database:
+        known, has_gate = _tenants(database), bool(_audiences(database, args.tenant))
         reference, secret = accounts.invite(database, args.tenant, args.authority, args.label, seconds)
         (last_served,) = database.execute("SELECT origin FROM desk").fetchone()
     print(f"{last_served if last_served and not config.public_url else config.origin()}/enrol#{secret}")
     _tell(f"Whoever opens this first, before {timestamp(time.time() + seconds)}, becomes the approver {reference}.")
+    # Only a warning: scripts invite people to a new tenant before they make its gate's token.
+    if not has_gate and (others := [each for each in known if each != args.tenant]):
+        _tell(f'Warning: no gate has the tenant "{args.tenant}", so this person will see no actions until one does.')
+        _tell(_instead(args.tenant, others, "The desk's other tenants"))
+        named = [word for flag, path in _given(args, "config", "store").items() for word in (f"--{flag}", str(path))]
+        _tell(f"To withdraw the invitation: a2a-receipts desk revoke {shlex.join([*named, '--approver', reference])}")
 
 
 def _token(args: argparse.Namespace, config: DeskConfig) -> None:
     with _opened(config, create=True) as database:
+        tenants, audiences = _tenants(database), _audiences(database, args.tenant)
         token = accounts.new_gate_token(database, args.tenant, args.audience)
     print(token)
-    _tell("It is shown only this once, and any earlier token of this gate no longer works.")
+    if args.audience in audiences:
+        _tell("It is shown only this once, and the earlier token of this gate no longer works.")
+        return
+    _tell("It is shown only this once. This is a new gate, so it replaces no earlier token.")
+    if audiences:
+        _tell(_instead(args.audience, audiences, "This tenant's other audiences"))
+    elif tenants and args.tenant not in tenants:
+        _tell(f'Warning: the tenant "{args.tenant}" is new, so nobody can approve its actions yet.')
+        _tell(_instead(args.tenant, tenants, "The desk's other tenants"))
+
+
+def _tenants(database: Database) -> list[str]:
+    query = "SELECT tenant FROM gates UNION SELECT tenant FROM approvers WHERE state != 'revoked' ORDER BY 1"
+    return [tenant for (tenant,) in database.execute(query)]
+
+
+def _audiences(database: Database, tenant: str) -> list[str]:
+    query = "SELECT audience FROM gates WHERE tenant = ? ORDER BY 1"
+    return [audience for (audience,) in database.execute(query, [printable(tenant, len(tenant))])]
+
+
+def _instead(given: str, known: list[str], heading: str) -> str:
+    by_folded = {name.casefold(): name for name in known}
+    guess = [
+        f'Did you mean "{by_folded[each]}"? ' for each in difflib.get_close_matches(given.casefold(), by_folded, 1)
+    ]
+    more = f" and {len(known) - _NAMES_SHOWN} more" if len(known) > _NAMES_SHOWN else ""
+    return f"{''.join(guess)}{heading}: {', '.join(known[:_NAMES_SHOWN])}{more}."
 
 
 def _list(args: argparse.Namespace, config: DeskConfig) -> None:

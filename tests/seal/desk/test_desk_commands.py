@@ -1,5 +1,6 @@
 import asyncio
 import json
+import shlex
 import sys
 import urllib.request
 
@@ -84,3 +85,41 @@ def test_without_the_extra_it_says_what_to_install(words, monkeypatch, caplog):
     monkeypatch.setitem(sys.modules, "webauthn", None)
     done = run(*words)
     assert done.code == 2 and '".[desk]"' in done.err
+
+
+def invite(tenant, *more):
+    done = run("desk", "invite", "--tenant", tenant, "--authority", 1, *more)
+    assert done.code == 0 and done.out.startswith("http://localhost:8090/enrol#") and done.out.count("\n") == 1
+    return done.err
+
+
+def token(tenant, audience):
+    done = run("desk", "token", "--tenant", tenant, "--audience", audience)
+    assert done.code == 0 and done.out.startswith("gate_") and done.out.count("\n") == 1
+    return done.err
+
+
+def test_a_first_tenant_gets_no_warning():
+    assert "Warning" not in invite("acme") + invite("acme") + token("acme", "payments") + invite("acme")
+
+
+def test_a_mistyped_tenant_is_told_the_known_ones_and_how_to_withdraw():
+    store = ["--store", "the desk.db"]
+    for tenant in ("acme", "globex"):
+        run("desk", "token", "--tenant", tenant, "--audience", "payments", *store)
+    for _ in range(2):  # a mistake does not become right by repetition
+        told = invite("ACEM", *store)
+        assert 'Did you mean "acme"? The desk\'s other tenants: acme, globex.' in told
+    assert run(*shlex.split(told.partition("a2a-receipts ")[2])).code == 0
+    assert sorted(each["state"] for each in run("desk", "list", "approvers", "--json", *store).lines) == [
+        "invited",
+        "revoked",
+    ]
+    assert "Did you mean" not in (told := invite("initech", *store)) and "acme, globex" in told
+
+
+def test_a_token_for_a_mistyped_gate_does_not_claim_to_end_the_old_one():
+    token("acme", "payments")
+    assert "no longer works" in token("acme", "payments")
+    for told, meant in ((token("acme", "paymnets"), "payments"), (token("acm", "payments"), "acme")):
+        assert f'Did you mean "{meant}"?' in told and "replaces no earlier token" in told
