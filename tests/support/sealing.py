@@ -184,7 +184,9 @@ class Scene:
         )
         listener = listening_socket()
         self.url = f"http://127.0.0.1:{listener.getsockname()[1]}"
-        app = proxy_app(interceptor, self.upstream, self.url, guard=GateGuard(self.gate), trust_forwarded=trust_forwarded)
+        app = proxy_app(
+            interceptor, self.upstream, self.url, guard=GateGuard(self.gate), trust_forwarded=trust_forwarded
+        )
         runner = web.AppRunner(app, shutdown_timeout=0.2, **RUNNER_OPTIONS)
         await runner.setup()
         self.stack.push_async_callback(runner.cleanup)

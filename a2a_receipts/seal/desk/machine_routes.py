@@ -4,6 +4,7 @@ import asyncio
 from dataclasses import fields
 from functools import partial
 from pathlib import Path
+from typing import Any, TypeVar
 
 from aiohttp import web
 
@@ -11,13 +12,16 @@ from ...base.encoding import timestamp
 from ...base.errors import Malformed
 from ...base.settings import build
 from ...did.web import as_web
+from ...format import jsontext
 from ...signing.document_size import document_text
 from ..config import DESK_ALERTS_PATH
 from ..gate.parking import PARK_PATH
-from . import accounts, notices, parked
+from . import accounts, intake, notices, parked, runs
 from .notices import Delivered, Denied
 from .service import Desk, bearer_token, read_object
 from .store import Row
+
+T = TypeVar("T")
 
 REVOCATIONS_PATH = "/revocations.json"
 
@@ -35,6 +39,7 @@ class MachineRoutes:
             at_home = None
         return [
             web.post(PARK_PATH, self._park),
+            web.post("/gate/runs", self._take_run),
             web.post(DESK_ALERTS_PATH, self._take_alert),
             web.get("/collect/{secret}", self._collect),
             web.get(REVOCATIONS_PATH, self._revocations),
@@ -48,15 +53,19 @@ class MachineRoutes:
 
     async def _park(self, request: web.Request) -> web.Response:
         desk, gate = self._desk, await self._gate(request)
-        asked = build(parked.Request, await read_object(request, desk.limits.parking_bytes), Path())
+        asked = build(intake.Request, await read_object(request, desk.limits.parking_bytes), Path())
         if (asked.tenant, asked.audience) != (gate["tenant"], gate["audience"]):
             raise Denied(403, "WRONG_GATE", "This token is for another tenant or audience.")
-        checked = await asyncio.to_thread(parked.check, asked)
-        parking = partial(parked.park, token=bearer_token(request), checked=checked, limits=desk.limits)
+        parked_with = _known_members(intake.ParkedWith, jsontext.loads(request.headers.get("Parked-With", "{}")))
+        checked = await asyncio.to_thread(intake.check, asked, parked_with)
+        parking = partial(intake.park, token=bearer_token(request), checked=checked, limits=desk.limits)
         try:
             action, secret, alert = await desk.run(parking)
         except Denied as denied:
             await desk.alert(denied.alert, asked.source)
+            if isinstance(denied, intake.RefusedByPerson) and denied.reason:
+                reply = {"code": denied.code, "error": str(denied), "reason": denied.reason}
+                return web.json_response(reply, status=denied.status)
             denied.alert = None  # it is raised, and names the caller instead of the gate
             raise
         await desk.alert(alert, asked.source)
@@ -64,12 +73,19 @@ class MachineRoutes:
         links = {name: desk.origin + path for name, path in links.items()}
         return web.json_response(links | {"expires_at": timestamp(action["expires_at"])})
 
+    async def _take_run(self, request: web.Request) -> web.Response:
+        gate, body = await self._gate(request), await read_object(request, runs.REPORT_BYTES)
+        if body.get("run_version") != 1:
+            raise Malformed("this release reads reports of version 1")
+        await self._desk.run(partial(runs.keep, gate=gate, report=_known_members(runs.Report, body)))
+        return web.json_response({"stored": True})
+
     async def _take_alert(self, request: web.Request) -> web.Response:
         desk, gate = self._desk, await self._gate(request)
         body = await read_object(request, desk.limits.request_bytes)
         if body.get("alert_version") != 1:
             raise Malformed("this release reads alerts of version 1")
-        alert = build(Delivered, {each.name: body.get(each.name) for each in fields(Delivered)}, Path())
+        alert = _known_members(Delivered, body)
         await desk.run(partial(notices.keep_delivered, gate=gate, alert=alert, limits=desk.limits))
         return web.json_response({"stored": True})
 
@@ -87,3 +103,11 @@ class MachineRoutes:
             return web.Response(body=history.log.encode(), content_type="text/jsonl", headers=_PUBLIC)
         text = await self._desk.run(lambda _: document_text(self._desk.identity.document))
         return web.json_response(body=text, headers=_PUBLIC)
+
+
+def _known_members(kind: type[T], sent: Any) -> T:
+    """A later gate may send more than this desk knows."""
+    if not isinstance(sent, dict):
+        raise Malformed("a JSON object was expected")
+    known = {each.name for each in fields(kind)}  # type: ignore[arg-type]
+    return build(kind, {name: value for name, value in sent.items() if name in known and value is not None}, Path())

@@ -4,7 +4,7 @@ from aiohttp import web
 
 from ...base.errors import Malformed
 from ..format.seal import APPROVED, REFUSED
-from . import decisions, parked, revoking, views
+from . import action_views, decisions, parked, retention, revoking, runs, views
 from .entry_routes import EntryRoutes
 from .notices import REVOKED, Alert
 from .passkeys import Purpose
@@ -22,9 +22,12 @@ class PeopleRoutes:
     def routes(self) -> list[web.RouteDef]:
         steps = {
             "list": self._list,
+            "counts": lambda visit: views.counts(visit.database, visit.person()),
             "show": self._show,
+            "status": self._status,
             "decide/options": self._decide_options,
             "decide": self._decide,
+            "revoke/preview": self._revoke_preview,
             "revoke/options": self._revoke_options,
             "revoke": self._revoke,
         }
@@ -34,21 +37,33 @@ class PeopleRoutes:
         person, page = visit.person(), visit.body.get("page", 0)
         if type(page) is not int or not 0 <= page < 10**6:
             raise Malformed("page must be a small whole number")
-        return views.listing(visit.database, person, visit.text("name", *views.LISTS), page)
+        name = visit.text("name", *views.LISTS)
+        only = None if visit.body.get("only") is None else visit.text("only", *views.ONLY)
+        return views.listing(visit.database, person, self._desk.limits, name, page, only)
+
+    def _action(self, visit: Visit) -> tuple[Row, Row]:
+        person = visit.person()
+        return person, parked.find(visit.database, person["tenant"], visit.text("action"))
 
     def _show(self, visit: Visit) -> View:
-        person = visit.person()
-        action = parked.find(visit.database, person["tenant"], visit.text("action"))
-        if content := parked.content_of(visit.database, action):
+        person, action = self._action(visit)
+        if action["state"] == "pending":
             decisions.note_shown(visit.database, person, action)
-        return views.action_view(visit.database, person, action) | {"content": content}
+        view = action_views.page_view(visit.database, action, person, self._desk.limits)
+        content = None if view["erased"] else parked.content_of(visit.database, action)
+        return view | {"content": content, "receipt": runs.receipt_of(visit.database, action["id"])}
+
+    def _status(self, visit: Visit) -> View:
+        """For a page that is open. It has no content, so it does not count as a showing."""
+        person, action = self._action(visit)
+        return action_views.page_view(visit.database, action, person, self._desk.limits)
 
     def _decision(self, visit: Visit) -> tuple[Row, Row, Purpose]:
-        person, decision = visit.person(), visit.text("decision", APPROVED, REFUSED)
-        action = parked.find(visit.database, person["tenant"], visit.text("action"))
+        (person, action), decision = self._action(visit), visit.text("decision", APPROVED, REFUSED)
         if obstacle := decisions.obstacle(visit.database, person, action, decision):
             raise obstacle
-        return person, action, ("decide", person["reference"], action["id"], action["content_hash"], decision)
+        purpose = "decide", person["reference"], action["id"], action["content_hash"], decision, _reason(visit)
+        return person, action, purpose
 
     def _decide_options(self, visit: Visit) -> View:
         person, _, purpose = self._decision(visit)
@@ -57,8 +72,16 @@ class PeopleRoutes:
     def _decide(self, visit: Visit) -> View:
         person, action, purpose = self._decision(visit)
         self._passkeys.check_assertion(visit.database, person, purpose, visit.body.get("credential"))  # Step 4
-        visit.alert = decisions.decide(visit.database, self._desk.identity, person, action, visit.text("decision"))
+        if visit.text("decision") == APPROVED:
+            visit.alert = decisions.approve(visit.database, self._desk.identity, person, action)
+        else:
+            visit.alert = decisions.refuse(visit.database, self._desk.identity, person, action, _reason(visit))
+        retention.erase_content(visit.database, self._desk.limits)
         return {}
+
+    def _revoke_preview(self, visit: Visit) -> View:
+        person, _ = self._revocation(visit)
+        return views.revocation_preview(visit.database, person, visit.text("kind"), visit.text("name"))
 
     def _revocation(self, visit: Visit) -> tuple[Row, Purpose]:
         person, kind, name = visit.person(), visit.text("kind", revoking.SEAL, revoking.APPROVER), visit.text("name")
@@ -75,3 +98,8 @@ class PeopleRoutes:
         revoking.revoke(visit.database, kind, name, person)
         visit.alert = Alert(person["tenant"], REVOKED, f"{kind} {name}", f"Revoked by {person['reference']}.")
         return {}
+
+
+def _reason(visit: Visit) -> str:
+    given = visit.body.get("reason")
+    return "" if given is None else decisions.read_reason(given, visit.text("decision"))

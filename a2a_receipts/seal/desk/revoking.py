@@ -2,44 +2,125 @@
 
 import asyncio
 import time
-from typing import Any
+from typing import Any, NamedTuple
 
 from ...did.document import Key, read_keys
 from ...format.profile import load_profiles
 from ...signing.identity import Identity
 from ..format.keys import ALG
 from ..revocations import sign_revocations
+from . import runs
 from .config import DAY
 from .notices import Denied
 from .store import Database, Row, first
 
 SEAL, APPROVER, KEY = "seal", "approver", "key"
+TWIN = "twin"  # beside SEAL and APPROVER, what an approval can be revoked for
 RESIGN_SECONDS = 5.0
-REVIEW_IS_REVOKED = """EXISTS (SELECT 1 FROM revoked
-    WHERE (kind = 'seal' AND name = reviews.seal_id) OR (kind = 'approver' AND name = reviews.approver))"""
+
+_APPROVALS = "FROM reviews JOIN actions ON id = action WHERE decision = 'approved'"
+# An approval that waits for a second, or whose Seal could still be spent as far as the desk knows.
+_IN_FORCE = f"""{_APPROVALS} AND state IN ('pending', 'approved') AND expires_at > :now AND revoked_for IS NULL
+    AND NOT {runs.SEAL_IS_USED}"""
+_OF = {SEAL: "seal_id = :name", APPROVER: "approver = :name", TWIN: "action = :name"}
+
+
+class Effect(NamedTuple):
+    """What revoking would do to approvals."""
+
+    waiting_approvals: int
+    unused_seals: int
+    maybe_used: int  # of the unused ones: a caller holds them, and a gate's report may be late or never come
+    already_ran: int
 
 
 def target(database: Database, kind: str, name: str, by: Row | None = None) -> Row:
     """What would be revoked. Without `by` it is the operator who asks, and who may revoke anything."""
     query = {
-        SEAL: "SELECT tenant, expires_at FROM reviews JOIN actions ON id = action WHERE seal_id = ?",
-        APPROVER: "SELECT tenant, authority FROM approvers WHERE reference = ?",
+        SEAL: "SELECT tenant, expires_at, approver FROM reviews JOIN actions ON id = action WHERE seal_id = ?",
+        APPROVER: "SELECT tenant, authority, reference AS approver FROM approvers WHERE reference = ?",
     }[kind]
     found = first(database, query, name)
     if found is None or (by and by["tenant"] != found["tenant"]):
         raise Denied(404, "NOT_FOUND", f"There is no such {kind}.")
     if by and kind == APPROVER and by["authority"] < found["authority"]:
         raise Denied(403, "AUTHORITY_TOO_LOW", "You cannot revoke an approver whose authority is above yours.")
+    if by and kind == SEAL and (too_late := _too_late(database, name)):
+        raise Denied(409, "ALREADY_RAN", too_late)
     return found
 
 
-def revoke(database: Database, kind: str, name: str, by: Row | None = None) -> None:
+def effect(database: Database, kind: str, name: str, tenant: str) -> Effect:
+    values, its = {"name": name, "tenant": tenant, "now": time.time()}, f"{_OF[kind]} AND tenant = :tenant"
+    in_force = database.execute(f"SELECT seal_id, collected {_IN_FORCE} AND {its}", values).fetchall()
+    (ran,) = database.execute(f"SELECT count(*) {_APPROVALS} AND {runs.SEAL_IS_USED} AND {its}", values).fetchone()
+    sealed = [row for row in in_force if row["seal_id"]]
+    return Effect(len(in_force) - len(sealed), len(sealed), sum(row["collected"] for row in sealed), ran)
+
+
+def cannot_undo(database: Database, kind: str, name: str, tenant: str) -> list[str]:
+    """Sentences on what has run, or may have."""
+    found, sentences = effect(database, kind, name, tenant), []
+    if kind == SEAL and (too_late := _too_late(database, name)):
+        sentences.append(too_late)
+    elif found.already_ran:
+        sentences.append(
+            f"Already ran; revoking cannot undo it: {found.already_ran} of the actions that they approved."
+        )
+    if found.maybe_used:
+        seal = "this Seal" if kind == SEAL else f"{found.maybe_used} of their unexpired Seals"
+        sentences.append(f"A caller holds {seal}, and no use has been reported. Revoking cannot undo a use.")
+    return sentences
+
+
+def revoke(database: Database, kind: str, name: str, by: Row | None = None) -> list[str]:
+    """Gives the sentences of `cannot_undo`."""
     found = target(database, kind, name, by)
+    sentences = cannot_undo(database, kind, name, found["tenant"])
+    _note_revoked(database, kind, name, by)
     if kind == APPROVER:
-        database.execute("UPDATE approvers SET state = 'revoked', invitation = NULL WHERE reference = ?", [name])
+        database.execute(
+            """UPDATE approvers SET state = 'revoked', invitation = NULL, tokens = NULL, revoked_by = ?, revoked_at = ?
+            WHERE reference = ? AND state != 'revoked'""",
+            [by and by["reference"], time.time(), name],
+        )
         database.execute("DELETE FROM sessions WHERE approver = ?", [name])
-    # A day past its expiry, a Seal has expired by every gate's clock.
-    _list(database, kind, name, found["expires_at"] + DAY if kind == SEAL else None)
+        _list(database, APPROVER, name)
+    else:
+        _list_seal(database, name, found["expires_at"])
+    return sentences
+
+
+def revoke_twin(database: Database, action_id: str, by: Row) -> bool:
+    """Revokes the Seals of an approved action that are still in force, and says whether there were any."""
+    revoked = _note_revoked(database, TWIN, action_id, by)
+    for review in revoked:
+        _list_seal(database, review["seal_id"], review["expires_at"])
+    return bool(revoked)
+
+
+def _too_late(database: Database, seal_id: str) -> str | None:
+    states = {state for (state,) in database.execute("SELECT state FROM runs WHERE seal_id = ?", [seal_id])}
+    if not states:
+        return None
+    return f"Already {'ran' if runs.ANSWERED in states else 'sent to the agent'}; revoking cannot undo it."
+
+
+def _note_revoked(database: Database, cause: str, name: str, by: Row | None) -> list[Row]:
+    """An approval that has run or lapsed is not marked, since revoking changes nothing about it."""
+    values = {"name": name, "now": time.time()}
+    query = f"SELECT action, approver, seal_id, expires_at {_IN_FORCE} AND {_OF[cause]}"
+    reviews = database.execute(query, values).fetchall()
+    database.executemany(
+        "UPDATE reviews SET revoked_for = ?, revoked_by = ?, revoked_at = ? WHERE action = ? AND approver = ?",
+        [(cause, by and by["reference"], values["now"], row["action"], row["approver"]) for row in reviews],
+    )
+    return reviews
+
+
+def _list_seal(database: Database, seal_id: str, expires_at: float) -> None:
+    """A day past its expiry, a Seal has expired by every gate's clock."""
+    _list(database, SEAL, seal_id, expires_at + DAY)
 
 
 def sweep(database: Database) -> None:

@@ -18,7 +18,7 @@ from ...wire.bodies import read_bounded
 from ..alerts.alerts import Alerts
 from ..config import AlertSettings
 from ..format.keys import sealing_key
-from . import accounts, notices, parked, revoking
+from . import accounts, notices, retention, revoking
 from .config import DeskConfig
 from .notices import Alert
 from .passkeys import Passkeys
@@ -93,7 +93,7 @@ class Desk:
                 telemetry.event(logging.ERROR, "desk_failing", cause=str(error))
 
     def _sweep(self, database: Database) -> None:
-        parked.sweep(database, self.limits)
+        retention.sweep(database, self.limits)
         accounts.sweep(database)
         revoking.sweep(database)
 

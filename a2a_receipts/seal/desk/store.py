@@ -12,38 +12,14 @@ from pathlib import Path
 
 from ...base.errors import ConfigError, ReceiptsError
 from ...ledger.database import require_recent_sqlite
+from .schema import STEPS
 
-VERSION = 1
+VERSION = len(STEPS)
 
 Database = sqlite3.Connection
 Row = sqlite3.Row
 
 _APPLICATION_ID = int.from_bytes(b"a2dk")
-_SCHEMA = (
-    "TABLE desk (sequence INTEGER NOT NULL, origin TEXT)",
-    "TABLE gates (tenant TEXT, audience TEXT, token BLOB NOT NULL UNIQUE, PRIMARY KEY (tenant, audience))",
-    # An approver has an invitation until enrolment, and a credential from then on.
-    """TABLE approvers (reference TEXT PRIMARY KEY, tenant TEXT NOT NULL, authority INTEGER NOT NULL,
-        label TEXT NOT NULL, state TEXT NOT NULL, invitation BLOB UNIQUE, invited_until REAL NOT NULL,
-        credential_id BLOB UNIQUE, public_key BLOB, sign_count INTEGER)""",
-    "TABLE sessions (secret BLOB PRIMARY KEY, approver TEXT NOT NULL REFERENCES approvers, expires_at REAL NOT NULL)",
-    # `expires_at` ends the wait while the action is pending, and is its Seals' expiry once it is decided.
-    """TABLE actions (id TEXT PRIMARY KEY, collect BLOB NOT NULL UNIQUE, tenant TEXT NOT NULL, audience TEXT NOT NULL,
-        source TEXT NOT NULL, caller TEXT NOT NULL, type TEXT NOT NULL, content_hash TEXT NOT NULL, tier TEXT NOT NULL,
-        needed INTEGER NOT NULL, min_authority INTEGER NOT NULL, max_age REAL NOT NULL, state TEXT NOT NULL,
-        parked_at REAL NOT NULL, expires_at REAL NOT NULL, ended_at REAL, collected INTEGER NOT NULL DEFAULT 0)""",
-    "TABLE contents (action TEXT PRIMARY KEY REFERENCES actions ON DELETE CASCADE, content BLOB NOT NULL)",
-    """TABLE reviews (action TEXT NOT NULL REFERENCES actions ON DELETE CASCADE,
-        approver TEXT NOT NULL REFERENCES approvers, shown_at REAL NOT NULL, decision TEXT, decided_at REAL,
-        seal_id TEXT UNIQUE, seal TEXT, PRIMARY KEY (action, approver))""",
-    "TABLE revoked (kind TEXT, name TEXT, listed_until REAL, PRIMARY KEY (kind, name))",
-    """TABLE alerts (number INTEGER PRIMARY KEY, id TEXT, tenant TEXT NOT NULL, audience TEXT NOT NULL,
-        kind TEXT NOT NULL, subject TEXT NOT NULL, detail TEXT NOT NULL, source TEXT NOT NULL, count INTEGER NOT NULL,
-        first_at REAL NOT NULL, last_at REAL NOT NULL, UNIQUE (tenant, audience, id))""",
-    "INDEX actions_by_state ON actions (state, tenant, audience)",
-    "INDEX actions_by_hash ON actions (content_hash)",
-    "INDEX alerts_by_kind ON alerts (tenant, kind, subject)",
-)
 
 
 class StoreUnavailable(ReceiptsError):
@@ -69,7 +45,7 @@ class Store:
             for pragma in ("foreign_keys = ON", "secure_delete = ON", "temp_store = MEMORY"):
                 self._database.execute(f"PRAGMA {pragma}")
         with self.transaction() as database:
-            self._check_version(database)
+            self._bring_up_to_date(database)
 
     def close(self) -> None:
         self._database.close()
@@ -87,17 +63,19 @@ class Store:
         except sqlite3.Error as error:
             raise StoreUnavailable(f"the desk's file {self.path} cannot be used: {error}") from None
 
-    def _check_version(self, database: Database) -> None:
+    def _bring_up_to_date(self, database: Database) -> None:
+        (version,) = database.execute("PRAGMA user_version").fetchone()
         if not database.execute("SELECT 1 FROM sqlite_master").fetchone():
-            for statement in _SCHEMA:
-                database.execute(f"CREATE {statement}")
-            database.execute("INSERT INTO desk VALUES (0, NULL)")
             database.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
-            database.execute(f"PRAGMA user_version = {VERSION}")
-        if database.execute("PRAGMA application_id").fetchone()[0] != _APPLICATION_ID:
+            version = 0
+        elif database.execute("PRAGMA application_id").fetchone()[0] != _APPLICATION_ID:
             raise ConfigError(f"{self.path} is not a desk's file")
-        if (version := database.execute("PRAGMA user_version").fetchone()[0]) != VERSION:
-            raise ConfigError(f"{self.path} has version {version}; this release reads {VERSION}")
+        elif not 1 <= version <= VERSION:
+            raise ConfigError(f"{self.path} has version {version}; this release reads versions up to {VERSION}")
+        for reached, statements in enumerate(STEPS[version:], version + 1):
+            for statement in statements:
+                database.execute(statement)
+            database.execute(f"PRAGMA user_version = {reached}")
 
 
 def first(database: Database, query: str, *values: object) -> Row | None:

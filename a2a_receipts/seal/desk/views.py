@@ -3,76 +3,94 @@
 import time
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from math import ceil
 
 from ..alerts.alert_store import CONCERN
-from ..format.seal import APPROVED
-from . import decisions, parked
+from . import action_views, parked, revoking
+from .action_views import View as View
+from .action_views import label_of, view_of
 from .config import DeskLimits
-from .revoking import REVIEW_IS_REVOKED
 from .store import Database, Row
-from .visible import pieces
 
-View = dict[str, Any]
-
-# These come from outside, and reach the page as visible pieces.
-_TEXTS = ("type", "tenant", "audience", "source", "label", "kind", "subject", "detail")
-_OF_AN_ACTION = "id type audience source content_hash tier needed min_authority state parked_at expires_at ended_at"
+ONLY = {"decided": "state != 'expired'", "missed": "state = 'expired'"}  # parts of the history
 
 
 def person_view(person: Row) -> View:
-    return _view(person, "reference tenant authority label state")
+    return view_of(person, "reference tenant authority label state") | {"sign_on": person["issuer"] is not None}
 
 
-def action_view(database: Database, person: Row, action: Row) -> View:
-    twins = database.execute(
-        """SELECT state, count(*) FROM actions WHERE content_hash = ? AND +tenant = ? AND audience = ? AND id != ?
-        AND +state != 'expired' GROUP BY 1""",
-        [action["content_hash"], action["tenant"], action["audience"], action["id"]],
-    )
-    obstacle = decisions.obstacle(database, person, action, APPROVED)
-    return _with_decisions(database, action) | {"twins": dict(twins.fetchall()), "obstacle": obstacle and str(obstacle)}
-
-
-def listing(database: Database, person: Row, name: str, page: int) -> View:
-    query, view = _LISTS[name]
+def counts(database: Database, person: Row) -> View:
     parked.expire(database)
-    size, values = DeskLimits.page_rows, {"tenant": person["tenant"], "concern": CONCERN}
-    rows = database.execute(f"{query} LIMIT {size + 1} OFFSET {page * size:d}", values).fetchall()
-    return {"rows": [view(database, row) for row in rows[:size]], "more": len(rows) > size}
+    waiting = "SELECT count(*) FROM actions WHERE state = 'pending' AND tenant = ?"
+    return {"pending": database.execute(waiting, [person["tenant"]]).fetchone()[0], "now": time.time()}
 
 
-def _view(row: Row, names: str) -> View:
-    return {name: pieces(row[name]) if name in _TEXTS else row[name] for name in names.split()}
+def listing(database: Database, person: Row, limits: DeskLimits, name: str, page: int, only: str | None) -> View:
+    current, size = counts(database, person), DeskLimits.page_rows
+    view: Callable[[Database, Row], View]
+    if name in _ACTIONS:
+        query = _ACTIONS[name].format(only=ONLY[only] if only else "true")
+        view = partial(action_views.row_view, person=person, limits=limits)
+    else:
+        query, view = _LISTS[name]
+    values = {"tenant": person["tenant"], "concern": CONCERN}
+    (total,) = database.execute(f"SELECT count(*) FROM ({query})", values).fetchone()
+    rows = database.execute(f"{query} LIMIT {size} OFFSET {page * size:d}", values).fetchall()
+    paging = {"more": total > (page + 1) * size, "total": total, "pages": max(1, ceil(total / size))}
+    return {"rows": [view(database, row) for row in rows]} | paging | current
 
 
-def _with_decisions(database: Database, action: Row) -> View:
-    rows = database.execute(
-        f"""SELECT reviews.*, label, {REVIEW_IS_REVOKED} AS revoked FROM reviews JOIN approvers ON reference = approver
-        WHERE action = ? AND decision IS NOT NULL ORDER BY decided_at""",
-        [action["id"]],
-    )
-    decided = [_view(row, "approver label decision shown_at decided_at seal_id revoked") for row in rows]
-    return _view(action, _OF_AN_ACTION) | {"decisions": decided, "live": action["expires_at"] > time.time()}
+def revocation_preview(database: Database, person: Row, kind: str, name: str) -> View:
+    """What a person should know before confirming."""
+    reference, tenant = revoking.target(database, kind, name, person)["approver"], person["tenant"]
+    whose = database.execute("SELECT * FROM approvers WHERE reference = ?", [reference]).fetchone()
+    colleagues = """SELECT count(*), max(authority) FROM approvers
+        WHERE tenant = ? AND state = 'active' AND reference != ?"""
+    others, their_authority = database.execute(colleagues, [tenant, reference]).fetchone()
+    effect = revoking.effect(database, kind, name, tenant)
+    view = {"person": person_view(whose), "self": reference == person["reference"], "last": not others}
+    view |= {"others": others, "others_authority": their_authority} | effect._asdict()
+    consequences = ["Gates will block this Seal once they have fetched the desk's list of revocations."]
+    if kind == revoking.APPROVER:
+        consequences = _without_approver(view, whose)
+    return view | {"consequences": consequences + revoking.cannot_undo(database, kind, name, tenant)}
+
+
+def _without_approver(preview: View, whose: Row) -> list[str]:
+    active, others = whose["state"] == "active", preview["others"]
+    sentences = [
+        (preview["self"], "This is you. You will be signed out, and your passkey will never work here again."),
+        (not preview["self"], "They will never again be able to sign in or decide as this approver."),
+        (preview["last"], "This is the last approver. Nobody can approve or refuse until the operator adds someone."),
+        (active and others == 1, "One approver will remain, so nothing that needs two people can be approved."),
+        (
+            active and others and preview["others_authority"] < whose["authority"],
+            f"Nobody will remain who can approve what needs an authority above {preview['others_authority']}.",
+        ),
+        (preview["waiting_approvals"], f"Waiting approvals that will stop counting: {preview['waiting_approvals']}."),
+        (preview["unused_seals"], f"Seals with no reported use that will be revoked: {preview['unused_seals']}."),
+    ]
+    return [sentence for applies, sentence in sentences if applies]
+
+
+def _approver_view(database: Database, person: Row) -> View:
+    revocation = {"by": label_of(database, person["revoked_by"]), "at": person["revoked_at"]}
+    return person_view(person) | {"revocation": revocation if person["state"] == "revoked" else None}
 
 
 def _plain(names: str, _: Database, row: Row) -> View:
-    return _view(row, names)
+    return view_of(row, names)
 
 
 _alert = partial(_plain, "kind subject detail source audience count last_at")
-_LISTS: dict[str, tuple[str, Callable[[Database, Row], View]]] = {
+_ACTIONS = {
     # Each source's oldest comes before any source's second, so a flood sinks to the end.
-    "pending": (
-        """SELECT * FROM actions WHERE state = 'pending' AND tenant = :tenant
+    "pending": """SELECT * FROM actions WHERE state = 'pending' AND tenant = :tenant
         ORDER BY row_number() OVER (PARTITION BY audience, source ORDER BY parked_at), parked_at""",
-        _with_decisions,
-    ),
-    "history": (
-        """SELECT * FROM actions WHERE state != 'pending' AND tenant = :tenant AND id IN (SELECT action FROM reviews)
+    "history": """SELECT * FROM actions WHERE tenant = :tenant AND ended_at IS NOT NULL AND {only}
         ORDER BY ended_at DESC""",
-        _with_decisions,
-    ),
+}
+_LISTS: dict[str, tuple[str, Callable[[Database, Row], View]]] = {
     # Likewise, the newest of each kind comes first.
     "alerts": (
         """SELECT * FROM alerts WHERE tenant = :tenant AND kind != :concern
@@ -80,9 +98,6 @@ _LISTS: dict[str, tuple[str, Callable[[Database, Row], View]]] = {
         _alert,
     ),
     "concerns": ("SELECT * FROM alerts WHERE tenant = :tenant AND kind = :concern ORDER BY number DESC", _alert),
-    "approvers": (
-        "SELECT * FROM approvers WHERE tenant = :tenant ORDER BY state, label",
-        lambda _, row: person_view(row),
-    ),
+    "approvers": ("SELECT * FROM approvers WHERE tenant = :tenant ORDER BY state, label", _approver_view),
 }
-LISTS = tuple(_LISTS)
+LISTS = (*_ACTIONS, *_LISTS)

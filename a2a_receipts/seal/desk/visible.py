@@ -1,7 +1,8 @@
 """Text as a person is shown it: in pieces, each [kind, text], with nothing that the eye would miss. Pure.
 
 Whatever could hide or mislead is written as its JSON escape. A literal backslash is doubled, so no text can pass for
-an escape, and an action's lines, joined, are JSON for exactly that action.
+an escape, and an action's lines, joined, are JSON for exactly that action. An ordinary line break keeps that spelling,
+in a piece of its own kind, which the page draws as a break inside its value.
 """
 
 import json
@@ -13,7 +14,7 @@ from typing import Any
 
 from ..format import canonical
 
-PLAIN, ESCAPE, BEYOND_ASCII = "plain", "escape", "beyond-ascii"
+PLAIN, ESCAPE, BEYOND_ASCII, BREAK = "plain", "escape", "beyond-ascii", "break"
 
 Piece = tuple[str, str]
 Line = tuple[int, list[tuple[str, list[Piece]]]]  # its depth, and its tokens: each a role and its pieces
@@ -24,9 +25,28 @@ _BLANK = re.compile(
     "\U00013441\U00013442\U00016fe4\U0001d159\U000e0000-\U000e0fff]"
 )
 _MARKS_PER_LETTER = 2  # more would be drawn over the neighbouring lines
+# More breaks in a row than make one empty line could push the rest of a text out of sight.
+_ORDINARY_BREAKS = re.compile(r"(?<![\r\n])((?:\r?\n){1,2})(?![\r\n])")
 
 
-def pieces(text: str, *, quoted: bool = False) -> list[Piece]:
+def pieces(text: str, *, quoted: bool = False, breaks: bool = False) -> list[Piece]:
+    """Without `breaks` the text must stay on one line, as a name does, and a line break is an escape."""
+    shown: list[Piece] = []
+    for index, part in enumerate(_ORDINARY_BREAKS.split(text) if breaks else [text]):
+        if index % 2:
+            shown += [(BREAK, json.dumps(each)[1:-1]) for each in part.splitlines(keepends=True)]
+        else:
+            shown += _pieces_of_line(part, quoted)
+    return shown
+
+
+def on_one_line(value: Any) -> list[Piece]:
+    """A value as JSON, so that no string can pass for a number or for a remark of the page's."""
+    parts = (piece for _, tokens in _lines(value, 0, [], "") for _, parts in tokens for piece in parts)
+    return [(ESCAPE if kind == BREAK else kind, text) for kind, text in parts]
+
+
+def _pieces_of_line(text: str, quoted: bool) -> list[Piece]:
     runs = groupby(_characters(text, quoted), lambda piece: piece[0])
     return [(kind, "".join(each for _, each in run)) for kind, run in runs]
 
@@ -79,7 +99,7 @@ def _lines(value: Any, depth: int, name: list[tuple[str, list[Piece]]], comma: s
 
 
 def _string(role: str, text: str) -> tuple[str, list[Piece]]:
-    return role, [(PLAIN, '"'), *pieces(text, quoted=True), (PLAIN, '"')]
+    return role, [(PLAIN, '"'), *pieces(text, quoted=True, breaks=role == "string"), (PLAIN, '"')]
 
 
 def _word(role: str, text: str) -> tuple[str, list[Piece]]:
