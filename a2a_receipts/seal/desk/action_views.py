@@ -15,7 +15,7 @@ from .visible import Piece, pieces
 View = dict[str, Any]
 
 # These come from outside, and reach the page as visible pieces.
-_TEXTS = ["type", "tenant", "audience", "source", "label", "kind", "subject", "detail", "did", "name", "run_id", "task_id", "task_state"]
+_TEXTS = ("type", "tenant", "audience", "source", "label", "did", "name", "run_id", "task_id", "task_state")
 _OF_AN_ACTION = "id type audience source content_hash tier needed min_authority state parked_at expires_at ended_at"
 _DECISIONS = f"""SELECT approver, decision, shown_at, decided_at, seal_id, revoked_for, revoked_by, revoked_at,
         {runs.SEAL_IS_USED} AS used, false AS withdrawn FROM reviews WHERE action = :id AND decision IS NOT NULL

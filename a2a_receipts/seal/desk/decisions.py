@@ -10,7 +10,7 @@ from ...base.errors import Malformed
 from ...signing.identity import Identity
 from ..format.seal import APPROVED, REFUSED, issue_seal
 from . import parked, revoking
-from .notices import PERSON_REFUSED, Alert, Denied
+from .notices import PERSON_REFUSED, Alert, Denied, needs_second
 from .store import Database, Row, first
 
 REASON_CHARS = 500
@@ -65,7 +65,7 @@ def approve(database: Database, identity: Identity, person: Row, action: Row) ->
     _record(database, person, action, APPROVED)
     approvals = _standing(database, action["id"], APPROVED)
     if len(approvals) < action["needed"]:
-        return None
+        return needs_second(action)
     _seal_and_end(database, identity, action, approvals, APPROVED)
     return None
 

@@ -19,7 +19,7 @@ from . import parked
 from .accounts import MAX_AUTHORITY
 from .config import DeskLimits
 from .fields import pick_fields
-from .notices import ASKED_AGAIN, DESK_FULL, Alert, Denied
+from .notices import DESK_FULL, Alert, Denied, asked_again
 from .store import Database, Row, hashed, insert
 from .visible import fits
 
@@ -62,9 +62,7 @@ class Checked(NamedTuple):
 
 class RefusedByPerson(Denied):
     def __init__(self, action: Row) -> None:
-        subject = f"{action['audience']} {action['type']}"
-        again = Alert(action["tenant"], ASKED_AGAIN, subject, "An action was asked for after a person had refused it.")
-        super().__init__(409, "REFUSED_BY_PERSON", "A person has refused this action.", again)
+        super().__init__(409, "REFUSED_BY_PERSON", "A person has refused this action.", asked_again(action))
         self.reason: str | None = action["reason"]
 
 

@@ -42,6 +42,7 @@ class MachineRoutes:
             web.post("/gate/runs", self._take_run),
             web.post(DESK_ALERTS_PATH, self._take_alert),
             web.get("/collect/{secret}", self._collect),
+            web.delete("/collect/{secret}", self._cancel),
             web.get(REVOCATIONS_PATH, self._revocations),
             web.get(at_home.document_path if at_home else "/.well-known/did.json", self._document),
         ]
@@ -69,6 +70,7 @@ class MachineRoutes:
             denied.alert = None  # it is raised, and names the caller instead of the gate
             raise
         await desk.alert(alert, asked.source)
+        await desk.alert(notices.now_parked(action), asked.source)
         links = {"approval_url": f"/actions/{action['id']}", "collect_url": f"/collect/{secret}"}
         links = {name: desk.origin + path for name, path in links.items()}
         return web.json_response(links | {"expires_at": timestamp(action["expires_at"])})
@@ -93,6 +95,10 @@ class MachineRoutes:
         found = await self._desk.run(partial(parked.collect, secret=request.match_info["secret"]))
         headers = {"Retry-After": "2"} if found["state"] == "pending" else {}
         return web.json_response(found, status=_STATUS[found["state"]], headers=headers)
+
+    async def _cancel(self, request: web.Request) -> web.Response:
+        await self._desk.run(partial(parked.cancel, secret=request.match_info["secret"]))
+        return web.Response(status=204)
 
     async def _revocations(self, _: web.Request) -> web.Response:
         signed = await self._desk.run(self._desk.revocations.current)

@@ -23,6 +23,8 @@ def outcome_of(database: Database, action: Row) -> Outcome:
     if action["state"] == "refused":
         what = "another request for this very action, which ended this one too" if action["ended_by_twin"] else "it"
         return Outcome("refused", f"A person refused {what}.")
+    if action["cancelled"]:
+        return Outcome("cancelled", "Its caller withdrew it before it was decided.")
     if action["state"] == "expired":
         opened = first(database, "SELECT 1 FROM reviews WHERE action = ?", action["id"])
         return Outcome("missed", f"It expired before {'it was decided' if opened else 'anybody opened it'}.")

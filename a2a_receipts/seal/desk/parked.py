@@ -39,10 +39,7 @@ def refusal_of(database: Database, action: Row) -> Row | None:
 
 def collect(database: Database, secret: str) -> dict[str, Any]:
     """It can be asked again, since a reply may get lost. The gate is what makes a Seal single-use."""
-    expire(database)
-    query = f"SELECT *, {HAS_REVOKED_SEAL} AS revoked FROM actions WHERE collect = ?"
-    if not (action := first(database, query, hashed(secret))):
-        raise Denied(404, "NOT_FOUND", "No action is parked under this URL. Send it to the gate again.")
+    action = _parked_under(database, secret)
     state, refusal, sealed = action["state"], refusal_of(database, action), []
     if state == "refused" and refusal:
         sealed = [refusal]
@@ -59,7 +56,25 @@ def collect(database: Database, secret: str) -> dict[str, Any]:
     return {"state": state, "seals": seals, "expires_at": timestamp(action["expires_at"])} | reason
 
 
+def cancel(database: Database, secret: str) -> None:
+    """Its caller no longer wants it. That ends the wait at once, and is no refusal."""
+    action = _parked_under(database, secret)
+    if action["state"] == "pending":
+        end(database, action["id"], "expired", time.time())
+        database.execute("UPDATE actions SET cancelled = 1 WHERE id = ?", [action["id"]])
+    elif not action["cancelled"]:
+        raise Denied(409, "NOT_PENDING", f"This action is already {action['state']}.")
+
+
 def expire(database: Database) -> None:
     due = "SELECT id, expires_at FROM actions WHERE state = 'pending' AND expires_at <= ?"
     for action_id, expires_at in database.execute(due, [time.time()]).fetchall():
         end(database, action_id, "expired", expires_at)
+
+
+def _parked_under(database: Database, secret: str) -> Row:
+    expire(database)
+    query = f"SELECT *, {HAS_REVOKED_SEAL} AS revoked FROM actions WHERE collect = ?"
+    if not (action := first(database, query, hashed(secret))):
+        raise Denied(404, "NOT_FOUND", "No action is parked under this URL. Send it to the gate again.")
+    return action

@@ -10,10 +10,11 @@ _TO_VERSION_1 = (
     """CREATE TABLE sessions (secret BLOB PRIMARY KEY, approver TEXT NOT NULL REFERENCES approvers,
         expires_at REAL NOT NULL)""",
     # `expires_at` ends the wait while the action is pending, and is its Seals' expiry once it is decided.
-    """CREATE TABLE actions (id TEXT PRIMARY KEY, collect BLOB NOT NULL UNIQUE, tenant TEXT NOT NULL, audience TEXT NOT NULL,
-        source TEXT NOT NULL, caller TEXT NOT NULL, type TEXT NOT NULL, content_hash TEXT NOT NULL, tier TEXT NOT NULL,
-        needed INTEGER NOT NULL, min_authority INTEGER NOT NULL, max_age REAL NOT NULL, state TEXT NOT NULL,
-        parked_at REAL NOT NULL, expires_at REAL NOT NULL, ended_at REAL, collected INTEGER NOT NULL DEFAULT 0)""",
+    """CREATE TABLE actions (id TEXT PRIMARY KEY, collect BLOB NOT NULL UNIQUE, tenant TEXT NOT NULL,
+        audience TEXT NOT NULL, source TEXT NOT NULL, caller TEXT NOT NULL, type TEXT NOT NULL,
+        content_hash TEXT NOT NULL, tier TEXT NOT NULL, needed INTEGER NOT NULL, min_authority INTEGER NOT NULL,
+        max_age REAL NOT NULL, state TEXT NOT NULL, parked_at REAL NOT NULL, expires_at REAL NOT NULL, ended_at REAL,
+        collected INTEGER NOT NULL DEFAULT 0)""",
     "CREATE TABLE contents (action TEXT PRIMARY KEY REFERENCES actions ON DELETE CASCADE, content BLOB NOT NULL)",
     """CREATE TABLE reviews (action TEXT NOT NULL REFERENCES actions ON DELETE CASCADE,
         approver TEXT NOT NULL REFERENCES approvers, shown_at REAL NOT NULL, decision TEXT, decided_at REAL,
@@ -29,6 +30,7 @@ _TO_VERSION_1 = (
 )
 _TO_VERSION_2 = (
     "ALTER TABLE actions ADD reports INTEGER NOT NULL DEFAULT 0",  # whether its gate reports the use of Seals
+    "ALTER TABLE actions ADD cancelled INTEGER NOT NULL DEFAULT 0",  # its caller made it expire early
     "ALTER TABLE actions ADD did TEXT",
     "ALTER TABLE actions ADD name TEXT",
     # A refusal is in the row of the refused action. The twins that it ended point there.

@@ -4,7 +4,6 @@ import asyncio
 import logging
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 from typing import Any, TypeVar
 
 from aiohttp import web
@@ -15,12 +14,10 @@ from ...base.limits import Limits
 from ...format import jsontext
 from ...signing.identity import Identity
 from ...wire.bodies import read_bounded
-from ..alerts.alerts import Alerts
-from ..config import AlertSettings
 from ..format.keys import sealing_key
 from . import accounts, notices, retention, revoking
 from .config import DeskConfig
-from .notices import Alert
+from .notifier import Notifier
 from .passkeys import Passkeys
 from .store import Database, Store
 
@@ -37,12 +34,10 @@ class Desk:
         self.limits = config.limits
         self.passkeys = Passkeys(origin)
         self.revocations = revoking.SignedList(identity)
-        told = config.alerts
-        settings = AlertSettings(store=told.store, webhooks=told.webhooks, apprise=told.apprise)
-        self._channels = Alerts(settings) if told.webhooks or told.apprise else None
+        self._notifier = Notifier(config, origin, self.run)
+        self.alert = self._notifier.alert
         self._store = Store(config.store)
         self._thread = ThreadPoolExecutor(1, "a2a-receipts-desk")
-        self._alerting = asyncio.Lock()
 
     async def run(self, work: Callable[[Database], T]) -> T:
         """In one transaction, off the event loop."""
@@ -56,31 +51,14 @@ class Desk:
 
         return await asyncio.get_running_loop().run_in_executor(self._thread, transact)
 
-    async def alert(self, alert: Alert | None, source: str = "") -> None:
-        """Never raises. Alerts take turns, so that a stranger's flood of them holds up no other work."""
-        if alert is None:
-            return
-        telemetry.event(logging.WARNING, "desk_alert", kind=alert.kind, tenant=alert.tenant)
-        if self._channels:
-            await self._channels.report(alert.kind, f"{alert.tenant} {alert.subject}".strip(), alert.detail, source)
-        try:
-            async with self._alerting:
-                await self.run(partial(notices.keep_own, alert=alert, source=source, limits=self.limits))
-        except ReceiptsError as error:
-            telemetry.event(logging.ERROR, "desk_failing", cause=str(error))
-
     async def running(self, _: web.Application) -> AsyncIterator[None]:
         await self.run(lambda database: database.execute("UPDATE desk SET origin = ?", [self.origin]).rowcount)
         await self.run(self._sweep)
-        tasks = [asyncio.create_task(self._keep_sweeping())]
-        if self._channels:
-            tasks.append(asyncio.create_task(self._channels.deliver_forever()))
-        yield
-        for task in tasks:
-            task.cancel()
-        await asyncio.wait(tasks)
-        if self._channels:
-            await self._channels.finish_in_time()
+        async with self._notifier.delivering():
+            sweeping = asyncio.create_task(self._keep_sweeping())
+            yield
+            sweeping.cancel()
+            await asyncio.wait([sweeping])
         await asyncio.to_thread(self._thread.shutdown)
         self._store.close()
 

@@ -5,8 +5,7 @@ from collections.abc import Callable
 from functools import partial
 from math import ceil
 
-from ..alerts.alert_store import CONCERN
-from . import action_views, parked, revoking
+from . import action_views, alert_views, parked, revoking
 from .action_views import View as View
 from .action_views import label_of, view_of
 from .config import DeskLimits
@@ -33,7 +32,7 @@ def listing(database: Database, person: Row, limits: DeskLimits, name: str, page
         view = partial(action_views.row_view, person=person, limits=limits)
     else:
         query, view = _LISTS[name]
-    values = {"tenant": person["tenant"], "concern": CONCERN}
+    values = {"tenant": person["tenant"]}
     (total,) = database.execute(f"SELECT count(*) FROM ({query})", values).fetchone()
     rows = database.execute(f"{query} LIMIT {size} OFFSET {page * size:d}", values).fetchall()
     paging = {"more": total > (page + 1) * size, "total": total, "pages": max(1, ceil(total / size))}
@@ -78,11 +77,6 @@ def _approver_view(database: Database, person: Row) -> View:
     return person_view(person) | {"revocation": revocation if person["state"] == "revoked" else None}
 
 
-def _plain(names: str, _: Database, row: Row) -> View:
-    return view_of(row, names)
-
-
-_alert = partial(_plain, "kind subject detail source audience count last_at")
 _ACTIONS = {
     # Each source's oldest comes before any source's second, so a flood sinks to the end.
     "pending": """SELECT * FROM actions WHERE state = 'pending' AND tenant = :tenant
@@ -91,13 +85,8 @@ _ACTIONS = {
         ORDER BY ended_at DESC""",
 }
 _LISTS: dict[str, tuple[str, Callable[[Database, Row], View]]] = {
-    # Likewise, the newest of each kind comes first.
-    "alerts": (
-        """SELECT * FROM alerts WHERE tenant = :tenant AND kind != :concern
-        ORDER BY row_number() OVER (PARTITION BY kind ORDER BY last_at DESC), last_at DESC""",
-        _alert,
-    ),
-    "concerns": ("SELECT * FROM alerts WHERE tenant = :tenant AND kind = :concern ORDER BY number DESC", _alert),
+    "alerts": (alert_views.ALERTS, alert_views.alert_view),
+    "concerns": (alert_views.CONCERNS, alert_views.concern_view),
     "approvers": ("SELECT * FROM approvers WHERE tenant = :tenant ORDER BY state, label", _approver_view),
 }
 LISTS = (*_ACTIONS, *_LISTS)

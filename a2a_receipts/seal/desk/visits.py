@@ -7,7 +7,7 @@
 """
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
@@ -51,7 +51,7 @@ class Visits:
         self._secure = desk.origin.startswith("https:")
         self._cookie = "__Host-desk" if self._secure else "desk"
 
-    def routes(self, steps: dict[str, Callable[[Visit], View]]) -> list[web.RouteDef]:
+    def routes(self, steps: Mapping[str, Callable[[Visit], View]]) -> list[web.RouteDef]:
         return [web.post(f"/api/{path}", partial(self._handle, step)) for path, step in steps.items()]
 
     async def _handle(self, step: Callable[[Visit], View], request: web.Request) -> web.Response:

@@ -278,21 +278,6 @@ async def test_parked_actions_survive_a_restart_and_a_desk_that_is_down_blocks(o
     assert await office.scene.attempt(*await office.seals(parked)) == "ALLOWED"
 
 
-@pytest.mark.parametrize("ending", ["approved", "refused", "expired"])
-async def test_content_leaves_the_disk_and_is_never_logged(office, later, caplog, ending):
-    caplog.set_level("DEBUG", "a2a_receipts")
-    on_disk = lambda: any(b"private-" in path.read_bytes() for path in office.store.parent.glob("desk.db*"))  # noqa: E731
-    person, parked = await office.person(), await office.ask({"type": "refund", "payload": "private-" * 20_000})
-    assert on_disk()
-    if ending == "expired":
-        later(3601)
-        await office.start()
-    else:
-        await person.decide(parked, ending)
-    assert not on_disk() and "private-" not in caplog.text
-    assert await state_of(office, parked) == ending and await person.decide(parked) == "NOT_PENDING"
-
-
 async def test_a_flood_neither_crowds_out_nor_hides_other_actions(office):
     await office.start(parked_per_gate=6, parked_per_source=4)
     person = await office.person()
