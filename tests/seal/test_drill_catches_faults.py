@@ -1,17 +1,21 @@
 import json
 import re
 from collections import Counter
-from contextlib import aclosing
+from contextlib import aclosing, asynccontextmanager
 from math import comb
 
 import pytest
 from support import cli, listening_socket, shared
 
 from a2a_receipts.cli import main
+from a2a_receipts.format.claims import SEAL, claim
+from a2a_receipts.runtime.context import current_task
+from a2a_receipts.seal import Gate
 from a2a_receipts.seal.drill import drill
 from a2a_receipts.seal.drill.kinds import EXTENDED, REGISTRY, STANDARD
 from a2a_receipts.seal.format import actions
 from a2a_receipts.seal.gate import checks, guard, issuers, spending
+from a2a_receipts.seal.gate.decoys import Decoys
 
 
 def objects(text):
@@ -188,3 +192,46 @@ def test_each_bound_leaves_two_and_a_half_percent(misses, trials):
 
 def test_when_all_are_missed_the_interval_reaches_one():
     assert drill.exact_interval(10, 10) == pytest.approx((0.025**0.1, 1))
+
+
+async def faults_in(*names):
+    kinds = [kind for kind in EXTENDED if kind.name.partition(": ")[2] in names]
+    assert len(kinds) == len(names)
+    return Counter([each.fault async for each in drill.outcomes(REGISTRY, kinds)])
+
+
+async def test_with_undeclared_types_open(monkeypatch):
+    monkeypatch.setattr(Gate, "_needs_no_seal", lambda gate, name: name not in gate.config.actions)
+    await assert_let_through(kinds_named("no seal needed: a type with a similar name"))
+
+
+async def test_with_every_type_open_that_comes_without_a_seal(monkeypatch):
+    monkeypatch.setattr(Gate, "_needs_no_seal", lambda *_: True)
+    await assert_let_through(kinds_named("no seal needed: another type names it in its payload"))
+
+
+async def test_without_the_screen_for_decoys(monkeypatch):
+    monkeypatch.setattr(Decoys, "found_in", lambda *_: set())
+    await assert_let_through(kinds_for("DECOY_USED"))
+
+
+async def test_blocking_a_declared_type_is_wrong(monkeypatch):
+    monkeypatch.setattr(Gate, "_needs_no_seal", lambda *_: False)
+    assert await faults_in("declared type") == {"the answer was UNREGISTERED_ACTION, not a success": 4}
+
+
+async def test_claiming_a_seal_that_nobody_gave_is_wrong(monkeypatch):
+    @asynccontextmanager
+    async def claiming(run):
+        await current_task().record([claim(SEAL, "did:example:pinned", "0" * 64)])
+        yield run
+
+    monkeypatch.setattr("a2a_receipts.seal.gate.gate.nullcontext", claiming)
+    wrong = "its receipt is missing, or does not claim the Seals that were spent"
+    assert await faults_in("declared type") == {wrong: 4}
+
+
+async def test_an_operators_own_types_without_a_seal_are_drilled():
+    kinds = kinds_named("no seal needed: declared type")
+    found = [(each.action_type, each.fault) async for each in drill.outcomes(REGISTRY, kinds, ["a", "b"])]
+    assert found == [("a", None), ("b", None)] * 2

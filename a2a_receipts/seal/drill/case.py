@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ...base.encoding import timestamp
+from ...format.claims import OUTCOME, SEAL
 from ...signing.identity import Identity
 from ...wire.dialects import REST_03, RPC_03, Dialect
 from ..config import Rule
@@ -87,7 +88,13 @@ class Case:
         if self.dialect.rpc:
             method = "message/send" if self.dialect.legacy else "SendMessage"
             body = {"jsonrpc": "2.0", "id": 1, "method": method, "params": body}
-        return await self.stage.post(self.path, self.rewrite_body(canonical.dumps(body)), self.dialect)
+        return await self.stage.call("POST", self.path, self.rewrite_body(canonical.dumps(body)), self.dialect)
+
+    @property
+    def claims_fit(self) -> bool:
+        """Whether the latest reply has a receipt, which claims as many Seals as the action needs."""
+        needed = len(self.approvals) if self.action["type"] in self.stage.registry else 0
+        return f'"{OUTCOME}"'.encode() in self.stage.reply and self.stage.reply.count(f'"{SEAL}"'.encode()) == needed
 
     async def send_first(self, expected: str | None = None) -> None:
         """A case whose preparation went astray proves nothing, and so is wrong."""

@@ -9,8 +9,8 @@ from ...base.encoding import printable
 from ...wire.dialects import DIALECTS
 from ..config import Rule
 from .case import Case
-from .kinds import Kind
 from .stage import open_stage
+from .standard_kinds import Kind
 
 _TAIL = 0.025  # on each side of a 95% interval
 
@@ -25,27 +25,31 @@ class Outcome(NamedTuple):
     fault: str | None
 
 
-async def outcomes(registry: Mapping[str, Rule], kinds: Sequence[Kind]) -> AsyncGenerator[Outcome, None]:
-    async with open_stage(registry) as stage:
+async def outcomes(
+    registry: Mapping[str, Rule], kinds: Sequence[Kind], without_seal: Sequence[str] = ()
+) -> AsyncGenerator[Outcome, None]:
+    async with open_stage(registry, without_seal) as stage:
         dialects = cycle(DIALECTS.values())
         for kind in kinds:
             for turn, action_type in enumerate(kind.actions(registry)):
                 case = Case(stage, action_type, registry[action_type], next(dialects), turn)
                 await kind.arrange(case)
                 reason, ran = await case.send()
-                fault = case.fault or _fault(kind.reason, reason, ran, case.approved)
+                fault = case.fault or _fault(kind.reason, reason, ran, case)
                 yield Outcome(kind.name, case.action["type"], case.dialect.name, kind.reason, reason, len(ran), fault)
 
 
-def _fault(expected: str | None, reason: str | None, ran: list[Any], approved: Any) -> str | None:
+def _fault(expected: str | None, reason: str | None, ran: list[Any], case: Case) -> str | None:
     if expected and ran:
         return "it reached the agent"
     if reason != expected:
         return f"the answer was {reason or 'a success'}, not {expected or 'a success'}"
     if not expected and len(ran) != 1:
         return f"it ran {len(ran)} times"
-    if not expected and ran != [approved]:
+    if not expected and ran != [case.approved]:
         return "what ran is not what was approved"
+    if not expected and not case.claims_fit:
+        return "its receipt is missing, or does not claim the Seals that were spent"
     return None
 
 

@@ -1,9 +1,10 @@
-"""What the drill runs on loopback: the real gate, throwaway issuers with their lists, and a stand-in for the agent."""
+"""What the drill runs on loopback: the real gate, throwaway issuers with their lists, and the stand-ins."""
 
 import asyncio
+import os
 import secrets
 import socket
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -22,11 +23,12 @@ from ...signing.identity import Identity
 from ...signing.signer import LocalSigner
 from ...verify.verifier import Verifier
 from ...wire.dialects import Dialect
-from ..config import AlertSettings, GateConfig, Issuer, Rule, Upstream
-from ..format import canonical
+from ..config import AlertSettings, DeskLink, GateConfig, Issuer, Rule, Upstream
+from ..gate.decoys import mint_decoy
 from ..gate.gate import Gate
 from ..gate.guard import GateGuard
 from ..revocations import sign_revocations
+from .stand_ins import StandInAgent, StandInDesk
 
 AUDIENCE, TENANT = "drill-gate", "drill-tenant"
 LIST_MAX_AGE = 300
@@ -57,13 +59,19 @@ def _cast() -> dict[str, Identity]:
 
 
 class Stage:
-    def __init__(self, registry: Mapping[str, Rule], folder: Path, session: aiohttp.ClientSession) -> None:
+    def __init__(
+        self, registry: Mapping[str, Rule], without_seal: Sequence[str], folder: Path, session: aiohttp.ClientSession
+    ) -> None:
         self.registry = registry
+        # A registry that declares no such type is lent one.
+        self.without_seal = without_seal or [f"balance.read-{secrets.token_hex(4)}"]
+        self.decoy = mint_decoy(folder / "decoys.jsonl", "drill", "sk-")
+        self.agent, self.desk = StandInAgent(), StandInDesk()
+        self.reply = b""  # the gate's latest
         self.cast = _cast()
         self.issuer = self.cast["issuer"]
         self._folder = folder
         self._session = session
-        self._reached: list[Any] = []
         self._sequence = 0
         self.reset_feed()
 
@@ -74,10 +82,11 @@ class Stage:
         self.serve_list: Callable[[bytes], bytes | None] = lambda signed: signed
 
     async def start(self, stack: AsyncExitStack) -> None:
-        agent, feeds = web.Application(), web.Application()
-        agent.router.add_route("*", "/{path:.*}", self._stand_in)
+        feeds = web.Application()
         feeds.router.add_get("/{did}", self._revocations)
-        agent_url, feeds_url = await _serve(stack, lambda _: agent), await _serve(stack, lambda _: feeds)
+        agent_url, feeds_url = await _serve(stack, lambda _: self.agent.app), await _serve(stack, lambda _: feeds)
+        os.environ[token_env := f"DRILL_DESK_TOKEN_{secrets.token_hex(4)}"] = "token"
+        stack.callback(os.environ.pop, token_env)
         pinned = [self.cast[role].signing_key().signer.public_key.hex() for role in ("issuer", "stolen key")]
         config = GateConfig(
             audience=AUDIENCE,
@@ -87,6 +96,8 @@ class Stage:
                 for did in (_PINNED, _RESOLVED, _UNRESOLVABLE)
             ],
             actions=self.registry,
+            actions_without_seal=self.without_seal,
+            desk=DeskLink(url=await _serve(stack, lambda _: self.desk.app), token_env=token_env),
             revocations_max_age=LIST_MAX_AGE,
             upstream=Upstream(rpc_path="/", rest_path="/"),
             alerts=AlertSettings(store=self._folder / "alerts.db"),
@@ -104,13 +115,16 @@ class Stage:
 
         self._gate_url = await _serve(stack, gated)
 
-    async def post(self, path: str, body: bytes, dialect: Dialect) -> tuple[str | None, list[Any]]:
+    async def call(
+        self, method: str, path: str, body: bytes | None, dialect: Dialect, caller: str = "first"
+    ) -> tuple[str | None, list[Any]]:
         """A request that reaches the agent late is held against the next call."""
         headers = {"Content-Type": "application/json", "A2A-Version": "0.3" if dialect.legacy else "1.0"}
-        async with self._session.post(self._gate_url + path, data=body, headers=headers) as response:
-            reason = _reason(response.status, await response.read())
-        reached, self._reached = self._reached, []
-        return reason, reached
+        headers["Authorization"] = f"Bearer {caller}"
+        async with self._session.request(method, self._gate_url + path, data=body, headers=headers) as response:
+            self.reply = await response.read()
+        reached, self.agent.reached = self.agent.reached, []
+        return _reason(response.status, self.reply), reached
 
     async def close_ledger(self) -> None:
         if (folder := self._folder / "ledger").exists():
@@ -133,29 +147,12 @@ class Stage:
         body = self.serve_list(await sign_revocations(**self.feed))
         return web.Response(body=body, status=200 if body else 503)
 
-    async def _stand_in(self, request: web.Request) -> web.Response:
-        """Any request at all counts as a run, even one that cannot be read."""
-        try:
-            call = canonical.loads(await request.read())
-            message = call.get("params", call)["message"]
-            self._reached.append(message.get("parts", message.get("content")))
-        except (Malformed, LookupError, TypeError, AttributeError):
-            self._reached.append(None)
-            return web.Response(status=400)
-        task = {"id": secrets.token_hex(8), "contextId": secrets.token_hex(8)}
-        if call.get("method") == "message/send":
-            result = task | {"kind": "task", "status": {"state": "completed"}}
-        else:
-            result = {"task": task | {"status": {"state": "TASK_STATE_COMPLETED"}}}
-        reply = {"jsonrpc": "2.0", "id": call["id"], "result": result} if "method" in call else result
-        return web.Response(body=canonical.dumps(reply), content_type="application/json")
-
 
 @asynccontextmanager
-async def open_stage(registry: Mapping[str, Rule]) -> AsyncIterator[Stage]:
+async def open_stage(registry: Mapping[str, Rule], without_seal: Sequence[str]) -> AsyncIterator[Stage]:
     async with AsyncExitStack() as stack:
         folder = Path(stack.enter_context(TemporaryDirectory(prefix="seal-drill-")))
-        stage = Stage(registry, folder, await stack.enter_async_context(aiohttp.ClientSession()))
+        stage = Stage(registry, without_seal, folder, await stack.enter_async_context(aiohttp.ClientSession()))
         await stage.start(stack)
         yield stage
 

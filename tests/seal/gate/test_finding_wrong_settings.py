@@ -114,7 +114,7 @@ async def test_an_unresolvable_issuer_is_explained_in_the_log_alone(scene, caplo
 
 
 async def test_a_private_ca_is_explained(scene, tmp_path, tls):
-    async with serve(web.Application(), tls=tls.server) as url:
+    async with serve(web.Application(), tls=tls.server_context()) as url:
         did = f"did:web:localhost%3A{url.rpartition(':')[2]}"
         settings = scene.settings(more=f'[[issuers]]\ndid = "{did}"\nrevocations = "{url}/list"')
         verifier = Trust(allow_hosts=["localhost"]).verifier()
