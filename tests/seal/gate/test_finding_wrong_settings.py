@@ -119,5 +119,5 @@ async def test_a_private_ca_is_explained(scene, tmp_path, tls):
         settings = scene.settings(more=f'[[issuers]]\ndid = "{did}"\nrevocations = "{url}/list"')
         verifier = Trust(allow_hosts=["localhost"]).verifier()
         async with Gate(settings, tmp_path / "ledger.db", verifier=verifier) as gate:
-            with pytest.raises(Blocked, match="KEY_UNRESOLVABLE.*certificate was refused.*--ca-file"):
+            with pytest.raises(Blocked, match=r"KEY_UNRESOLVABLE.*certificate was refused.*--ca-file"):
                 await gate.run(REFUND, [await scene.approve(changed={"issuer": did})], None)
