@@ -127,7 +127,7 @@ async def test_without_the_registry():
         def get(self, name):
             return super().get(name, REGISTRY["ticket.close"])
 
-    await assert_let_through(kinds_for("UNREGISTERED_ACTION"), Anything(REGISTRY))
+    await assert_let_through(kinds_named("action not in the registry"), Anything(REGISTRY))
 
 
 async def test_without_the_check_of_numbers(monkeypatch):
