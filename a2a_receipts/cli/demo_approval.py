@@ -118,7 +118,7 @@ def _settings(folder: Path, issuer: Identity, desk: str) -> GateConfig:
         audience=_AUDIENCE,
         tenant=_TENANT,
         issuers=[Issuer(did=issuer.did, keys=[key], revocations=desk + REVOCATIONS_PATH)],
-        actions={"refund": Rule(tier="medium", min_authority=2, max_age=900)},
+        actions={"refund": Rule(tier="medium", min_authority=2, max_age=900, show=["amount", "currency"])},
         desk=link,
         alerts=AlertSettings(store=folder / "alerts.db", webhooks=[link.webhook]),
         decoys=folder / "decoys.jsonl",

@@ -17,21 +17,13 @@ from ..seal.desk import accounts, require_extra, revoking
 from ..seal.desk.config import DeskConfig, load_desk_config
 from ..seal.desk.store import Database, Store
 from . import ACCEPTED
+from .desk_lists import LISTS, as_text, entries
 from .identity_folder import is_in_environment, open_identity
 from .logs import log_to_stderr
 
 _DEFAULT_CONFIG = Path("desk.toml")
 _CONFIG_FROM_SETUP = Path("desk", "desk.toml")
 _NAMES_SHOWN = 20
-_LISTS = {
-    "approvers": "SELECT reference, tenant, authority, state, label FROM approvers ORDER BY tenant, label",
-    "alerts": """SELECT strftime('%Y-%m-%dT%H:%M:%SZ', last_at, 'unixepoch') AS last_at, tenant, audience, kind,
-        subject, detail, source, count FROM alerts ORDER BY alerts.last_at""",
-    "gates": "SELECT tenant, audience FROM gates ORDER BY 1, 2",
-    "seals": """SELECT seal_id, strftime('%Y-%m-%dT%H:%M:%SZ', decided_at, 'unixepoch') AS decided_at, tenant, audience,
-        type, decision, approver, content_hash FROM reviews JOIN actions ON id = action WHERE seal_id IS NOT NULL
-        ORDER BY reviews.decided_at""",
-}
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -60,9 +52,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     token = command("token", _token, "print a new token for a gate, which replaces its old one")
     token.add_argument("--tenant", required=True, help="as in the gate's settings")
     token.add_argument("--audience", required=True, help="as in the gate's settings")
-    listing = command("list", _list, "list approvers, alerts, gates or Seals, of all tenants")
-    listing.add_argument("what", choices=tuple(_LISTS))
-    listing.add_argument("--json", action="store_true", help="print one JSON object a line")
+    listing = command("list", _list, "list approvers, actions, alerts, gates or Seals, of all tenants")
+    listing.add_argument("what", choices=tuple(LISTS))
+    listing.add_argument("--json", action="store_true", help="print one JSON object a line, with every detail")
     revoke = command("revoke", _revoke, "revoke a Seal, or an approver or their invitation, for good")
     which = revoke.add_mutually_exclusive_group(required=True)
     which.add_argument("--seal", metavar="SEAL_ID")
@@ -162,7 +154,7 @@ def _serve(args: argparse.Namespace, config: DeskConfig) -> None:
 def _invite(args: argparse.Namespace, config: DeskConfig) -> None:
     seconds = config.limits.invitation_seconds
     with _opened(config, create=True) as database:
-        known, has_gate = _tenants(database), bool(_audiences(database, args.tenant))
+        known, has_gate = _tenants(database, config), bool(_audiences(database, args.tenant))
         reference, secret = accounts.invite(database, args.tenant, args.authority, args.label, seconds)
         (last_served,) = database.execute("SELECT origin FROM desk").fetchone()
     print(f"{last_served if last_served and not config.public_url else config.origin()}/enrol#{secret}")
@@ -177,7 +169,7 @@ def _invite(args: argparse.Namespace, config: DeskConfig) -> None:
 
 def _token(args: argparse.Namespace, config: DeskConfig) -> None:
     with _opened(config, create=True) as database:
-        tenants, audiences = _tenants(database), _audiences(database, args.tenant)
+        tenants, audiences = _tenants(database, config), _audiences(database, args.tenant)
         token = accounts.new_gate_token(database, args.tenant, args.audience)
     print(token)
     if args.audience in audiences:
@@ -191,9 +183,10 @@ def _token(args: argparse.Namespace, config: DeskConfig) -> None:
         _tell(_instead(args.tenant, tenants, "The desk's other tenants"))
 
 
-def _tenants(database: Database) -> list[str]:
-    query = "SELECT tenant FROM gates UNION SELECT tenant FROM approvers WHERE state != 'revoked' ORDER BY 1"
-    return [tenant for (tenant,) in database.execute(query)]
+def _tenants(database: Database, config: DeskConfig) -> list[str]:
+    query = "SELECT tenant FROM gates UNION SELECT tenant FROM approvers WHERE state != 'revoked'"
+    of_groups = {grant.tenant for grant in config.sign_on.groups.values()} if config.sign_on else set()
+    return sorted({tenant for (tenant,) in database.execute(query)} | of_groups)
 
 
 def _audiences(database: Database, tenant: str) -> list[str]:
@@ -212,13 +205,13 @@ def _instead(given: str, known: list[str], heading: str) -> str:
 
 def _list(args: argparse.Namespace, config: DeskConfig) -> None:
     with _opened(config) as database:
-        rows = database.execute(_LISTS[args.what]).fetchall()
-    for row in rows:
-        print(json.dumps(dict(row)) if args.json else printable("  ".join(map(str, row)), 2000))
+        listed = list(entries(database, args.what))  # a slow reader of our output must not keep the file locked
+    for entry in listed:
+        print(json.dumps(entry) if args.json else as_text(entry, args.what))
 
 
 def _revoke(args: argparse.Namespace, config: DeskConfig) -> None:
     kind, name = (revoking.APPROVER, args.approver) if args.seal is None else (revoking.SEAL, args.seal)
     with _opened(config) as database:
-        revoking.revoke(database, kind, printable(name.strip()))
-    print(f"Revoked the {kind} {printable(name.strip())}")
+        too_late = revoking.revoke(database, kind, printable(name.strip()))
+    print(f"Revoked the {kind} {printable(name.strip())}", *too_late, sep="\n")

@@ -51,7 +51,8 @@ def _alerts(args: argparse.Namespace) -> int:
         raise ConfigError(f"there are no alerts at {path}; a gate makes that file when it starts")
     for alert in AlertStore(path).listed():
         fate = "waiting" if alert["waiting"] else "sent" if alert["delivered"] else "not sent"
-        words = alert["first_at"], alert["kind"], f"x{alert['count']}", fate, alert["subject"], alert["detail"]
+        facts = alert["first_at"], alert["kind"], f"x{alert['count']}", fate, alert["subject"], alert["detail"]
+        words = *facts, f"[{alert['severity']}] {alert['title']}."  # last, since scripts read the facts by position
         print(json.dumps(alert) if args.json else printable("  ".join(words), 10_000))
     return ACCEPTED
 

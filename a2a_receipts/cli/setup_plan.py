@@ -9,8 +9,8 @@ from yarl import URL
 from ..base.errors import ConfigError
 from ..base.listening import Tls, address_of
 from ..proxy.config import ProxyConfig
-from ..seal.config import Upstream, tls_context
-from ..seal.desk.config import DeskConfig, DeskLimits
+from ..seal.config import tls_context
+from ..seal.desk.config import DeskConfig, require_names
 from .call_card import http_url
 
 _LOOPBACK = "127.0.0.1"
@@ -69,7 +69,7 @@ def plan_from(args: argparse.Namespace) -> Plan:
         gate_url=gate.public_url or "",
         gate_listen=gate.listen,
         upstream=gate.upstream,
-        rpc_path=Upstream(rpc_path=URL(args.upstream).raw_path).rpc_path or "/",
+        rpc_path=URL(args.upstream).raw_path,
         tenant=args.tenant,
         audience=args.audience,
         actions=_action_types(args.actions or ["refund"]),
@@ -114,8 +114,7 @@ def _proxy(upstream: str, gate_url: str) -> ProxyConfig:
 
 def _action_types(given: list[str]) -> list[str]:
     for name in given:
-        if not (name and name == name.strip() and name.isprintable() and len(name) <= DeskLimits.name_chars):
-            raise ConfigError(f"an action's type must be 1 to {DeskLimits.name_chars} printable characters, not padded")
+        require_names(type=name)
     return list(dict.fromkeys(given))
 
 

@@ -36,6 +36,9 @@ async def test_the_commands_act_on_a_running_desk(office):
         assert newest["seal_id"].isalnum()  # so never taken for an option
         assert (await desk("revoke", f"--{option}", newest.get(option, newest["seal_id"]))).code == 0
         assert await office.scene.attempt(*seals) == "REVOKED"
+    seal, _ = (await desk("list", "seals", "--json")).lines
+    assert (seal["revoked_for"], seal["run"]) == ("seal", None) and seal["revoked_at"] >= seal["decided_at"]
+    assert (await desk("list", "approvers")).out == f"{person.reference}  acme  2  revoked  On call\n"
     await person.call("me", {"Cookie": None, "X-API-Key": "a stranger's"})
     alerts = (await desk("list", "alerts", "--json")).lines
     assert [(each["kind"], each["source"]) for each in alerts if not each["tenant"]] == [("token_refused", "127.0.0.1")]

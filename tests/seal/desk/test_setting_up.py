@@ -112,6 +112,16 @@ async def test_the_printed_steps_lead_to_an_approved_action_that_runs():
             assert await call.wait() == 0, await call.stderr.read()
         assert answer.startswith('Refunded {"amount": "12.50", "order": "A-17"}\n\nVALID, accepted')
         assert agent.output.count("Refunded") == 1
+        desk = ["desk", "--config", "it's $here/desk/desk.toml"]
+        async with asyncio.timeout(30):
+            while not (listed := run(*desk, "list", "actions", "--json").lines)[-1]["receipt"]:
+                await asyncio.sleep(0.1)
+    assert [each["outcome"] for each in listed] == ["refused", "ran"]
+    assert json.loads(listed[1]["receipt"])["issuer"] == f"did:web:localhost%3A{at_gate}"
+    assert "  refund  ran  " in run(*desk, "list", "actions").out
+    seal = run(*desk, "list", "seals", "--json").lines[-1]
+    assert (seal["run"], seal["seal_id"]) == ("answered", listed[1]["decisions"][0]["seal_id"])
+    assert "Already ran; revoking cannot undo it." in run(*desk, "revoke", "--seal", seal["seal_id"]).out
     trust = ["--trust-issuer", f"did:web:localhost%3A{at_gate}", "--did-documents", "it's $here/gate/identity"]
     assert (await asyncio.to_thread(run, "verify", "call.json", *trust)).code == 0
     assert "Warning" not in as_typed(invite).err

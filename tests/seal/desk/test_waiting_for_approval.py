@@ -98,7 +98,9 @@ async def test_the_demo_shows_the_receipt_and_stays_up_only_at_a_terminal(at_a_t
             assert "a2a.seal" in [claim["type"] for claim in receipt["claims"]]
             if at_a_terminal:
                 await output.readuntil(b"Ctrl-C")
-                assert len(await person.rows("history")) == 1
+                while not [run for row in await person.rows("history") for run in row["runs"] if run["has_receipt"]]:
+                    await asyncio.sleep(0.1)
+                assert [row["outcome"] for row in await person.rows("history")] == ["ran"]
                 demo.send_signal(signal.SIGINT)
             assert (await demo.stderr.read(), await demo.wait()) == (b"", 0)
     finally:
