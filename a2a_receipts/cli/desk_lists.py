@@ -27,8 +27,8 @@ LISTS = {
         "reference tenant authority state label",
     ),
     "actions": Listing(
-        f"""SELECT id, {_time("parked_at")}, {_time("ended_at")}, tenant, audience, type, content_hash, source, did, name
-        FROM actions ORDER BY actions.parked_at""",
+        f"""SELECT id, {_time("parked_at")}, {_time("ended_at")}, tenant, audience, type, content_hash,
+        source, did, name FROM actions ORDER BY actions.parked_at""",
         "parked_at tenant audience type outcome id summary",
     ),
     "alerts": Listing(
@@ -60,8 +60,8 @@ def _what_became_of(database: Database, listed: Row) -> Entry:
     action = database.execute("SELECT * FROM actions WHERE id = ?", [listed["id"]]).fetchone()
     decisions = f"""SELECT approver, decision, {_time("decided_at")}, seal_id, revoked_by, {_time("revoked_at")}
         FROM reviews WHERE action = :id AND decision IS NOT NULL
-        UNION ALL SELECT approver, 'withdrawn', {_time("decided_at")}, NULL, NULL, NULL FROM withdrawn WHERE action = :id
-        ORDER BY decided_at"""
+        UNION ALL SELECT approver, 'withdrawn', {_time("decided_at")}, NULL, NULL, NULL
+        FROM withdrawn WHERE action = :id ORDER BY decided_at"""
     refusal = parked.refusal_of(database, action)
     return outcome_of(database, action)._asdict() | {
         "decisions": [dict(row) for row in database.execute(decisions, {"id": action["id"]})],
