@@ -140,7 +140,7 @@ class AlertStore:
             )
             self._insert(database, new, 1, now, now, only_listed)
             if only_listed:
-                more = Occurrence(new.kind, "", HELD_BACK, known=Known(new.known.origin))
+                more = Occurrence(new.kind, "", HELD_BACK, known=Known(new.known.origin, new.known.tenant))
                 self._add(database, more, 1, now)
             if count > 1:
                 self._add(database, new, count - 1, now)
@@ -214,4 +214,4 @@ def _as_json(row: sqlite3.Row) -> dict[str, Any]:
     stored = json.loads(row["facts"] or "{}")
     known = Known(*(stored.get(name, "") for name in Known._fields))
     words = word(row["kind"], row["subject"], row["detail"], known)
-    return {"alert_version": VERSION, **facts, **times, **words._asdict()}
+    return {"alert_version": VERSION, **facts, **times, **words._asdict(), "tenant": known.tenant}

@@ -81,8 +81,11 @@ def _message(alert: dict[str, Any]) -> str:
         opening = f'A caller wrote, unverified: "{printable(alert["detail"], _SHOWN_CHARS).translate(_INERT)}"'
     when = f"{alert['count']} times since {alert['first_at']}" if alert["count"] > 1 else f"At {alert['first_at']}"
     source = alert["source"] and f", from the address {_inert(alert['source'])}"
+    tenant = alert["tenant"] and f", in the tenant {_inert(alert['tenant'])}"
     advice = alert["advice"] and f"What to do: {alert['advice']}"
-    return "\n".join(filter(None, [opening, alert["link"], advice, f"{when}{source} (a2a-receipts {alert['id']})"]))
+    return "\n".join(
+        filter(None, [opening, alert["link"], advice, f"{when}{source}{tenant} (a2a-receipts {alert['id']})"])
+    )
 
 
 def _inert(text: str) -> str:

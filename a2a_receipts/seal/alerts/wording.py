@@ -43,7 +43,7 @@ OF_A_GATE = {
     "outcome_unknown": Wording(
         SERIOUS,
         "An approved action may or may not have run",
-        "Approval was given for {action} and it was sent, but the agent did not answer.",
+        "After its approval, {action} was sent{sent_at}, but the agent did not answer.",
         "Check in the agent's own records whether it ran, before anyone approves it again.",
     ),
     "control_dark": Wording(
@@ -167,7 +167,7 @@ _CONTROLS = {
     "ledger": ("its ledger, where it records used Seals", _BLOCKED),
     "decoys": ("its file of decoys", "It still looks for the decoys that it had read."),
 }
-_TYPE_OF_A_RUN = re.compile(r" for (.+) sha256:")
+_A_RUN = re.compile(r"Seals were consumed at (?P<at>\S+) for (?P<type>.+) sha256:")
 
 
 def template_for(kind: str, subject: str, detail: str, kinds: dict[str, Wording]) -> Wording:
@@ -192,6 +192,7 @@ def word(kind: str, subject: str, detail: str, known: Known, template: Wording |
         person=known.person or "an approver",
         actor=known.actor or "An approver",
         doing=_DOING.get(subject.partition(" ")[0], "use a passkey"),
+        sent_at=f" at {run['at']}" if (run := _A_RUN.match(detail)) else "",
         control=control,
         effect=effect,
     )
@@ -209,6 +210,6 @@ def _type_in(kind: str, subject: str, detail: str) -> str:
             return subject.partition(" ")[2]
         case "person_refused":
             return subject.rpartition(" ")[0]
-        case "outcome_unknown" if found := _TYPE_OF_A_RUN.search(detail[:1000]):
-            return found[1]
+        case "outcome_unknown" if run := _A_RUN.match(detail):
+            return run["type"]
     return ""

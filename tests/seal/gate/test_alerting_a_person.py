@@ -214,3 +214,12 @@ async def test_a_refused_seal_is_alerted_when_its_slot_has_an_escaped_slash(page
     path, body = gated_call(REFUND, [await paged.approve()])
     assert await paged.post(path, json.dumps(body | {"more": 1}).replace("/", "\\/").encode()) == "NOT_UNDERSTOOD"
     assert [each["subject"] for each in stored(paged, "approval_refused")] == ["NOT_UNDERSTOOD"]
+
+
+def test_a_desk_takes_over_the_concerns_that_a_flood_kept_from_it(tmp_path):
+    store = AlertStore(path := tmp_path / "alerts.db", ["desk"])
+    store.add({Occurrence("concern", str(number), "help", "192.0.2.7"): 1 for number in range(12)})
+    with closing(sqlite3.connect(path)) as database:
+        database.execute("DROP TABLE known")  # as the first release left the file
+    listed = AlertStore(path, ["desk"], desks=["desk"]).listed()
+    assert [each["waiting"] for each in listed if each["subject"]] == [1] * 12
