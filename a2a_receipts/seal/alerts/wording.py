@@ -125,9 +125,15 @@ UNKNOWN = Wording(
     'This release has no description of the alert "{kind}". It says: {said}',
     "Show it to the operator. The gate and the desk may be of different releases.",
 )
-DARK_NO_LONGER = Wording(
-    ROUTINE, "One of a gate's controls stopped working for a while", "The gate could not use {control}.", ""
-)
+# For an alert that later news has overtaken.
+MENDED = {
+    "control_dark": Wording(
+        ROUTINE, "One of a gate's controls stopped working for a while", "The gate could not use {control}.", ""
+    ),
+    "outcome_unknown": Wording(
+        ROUTINE, "An approved action was answered late", "The agent has now answered {action}.", ""
+    ),
+}
 
 _HELD_BACK = {
     "concern": Wording(

@@ -100,6 +100,31 @@ async def test_an_unknown_outcome_links_to_its_action_and_to_no_other_tenants(of
     assert [(await each.rows("alerts"))[0]["link"] for each in (person, outsider)] == [f"/actions/{parked['id']}", None]
 
 
+async def test_an_unknown_outcome_shows_the_picked_fields_until_the_agent_answers_late(office):
+    await with_channels(office, "alerts")
+    person, headers = await office.person(), {"Authorization": f"Bearer {office.token}", "Connection": "close"}
+    request = {
+        "tenant": "acme",
+        "audience": "payments",
+        "source": "",
+        "caller": "",
+        "rule": CRITICAL_RULE | {"tier": "low"},
+    }
+    request["action"] = '{"payload":{"order":"A-17"},"type":"refund"}'
+    headers["Parked-With"] = json.dumps({"reports": True, "show": ["order", "absent"]})
+    async with office.http.post(f"{office.url}/gate/actions", json=request, headers=headers) as response:
+        parked = await response.json()
+    await person.decide({"id": parked["approval_url"].rpartition("/")[2]})
+    seal, when = json.loads((await office.seals(parked))[0]["seal"]), timestamp()
+    await deliver(office, "outcome_unknown", "7", f"Seals were consumed at {when} for refund {seal['content_hash']}")
+    (row,) = await person.rows("alerts")
+    assert row["severity"] == "serious" and f'"payments" (order "A-17") was sent at {when}' in plain(row["summary"])
+    report = {"run_version": 1, "run_id": "7", "seal_ids": [seal["seal_id"]], "state": "answered", "at": when}
+    await office.as_gate("/gate/runs", report)
+    assert [row["severity"] for row in await person.rows("alerts")] == ["routine"]
+    assert "A-17" not in str(await all_told(office))
+
+
 async def test_every_concern_reaches_the_desk_while_a_pager_is_spared(office):
     scene, person = office.scene, await office.person()
     link = f'[desk]\nurl = "{office.url}"\ntoken_env = "DESK_TOKEN"\n'
