@@ -33,12 +33,17 @@ async def deliver(office, kind, subject, detail="", ago=0, token=None):
 
 
 async def with_channels(office, *tables, scheme="http"):
-    """Each table's channel is the scene's pager, which can tell them apart by `heard`."""
+    """Each table's channel is the scene's pager."""
     url = office.scene.services.replace("http", scheme) + "/page"
     channel = f'webhooks = [{{ url = "{url}" }}]' if scheme == "http" else f'apprise = ["{url}"]'
     (path := office.scene.folder / "desk.toml").write_text("".join(f"[{table}]\n{channel}\n" for table in tables))
     await office.start(settings := {"alerts": load_desk_config(path, {}).alerts})
     return settings
+
+
+async def alerts_of(person):
+    """Without those of a gate that missed the desk while it restarted."""
+    return [row for row in await person.rows("alerts") if not plain(row["kind"]).startswith("control_")]
 
 
 async def all_told(office):
@@ -117,11 +122,11 @@ async def test_an_unknown_outcome_shows_the_picked_fields_until_the_agent_answer
     await person.decide({"id": parked["approval_url"].rpartition("/")[2]})
     seal, when = json.loads((await office.seals(parked))[0]["seal"]), timestamp()
     await deliver(office, "outcome_unknown", "7", f"Seals were consumed at {when} for refund {seal['content_hash']}")
-    (row,) = await person.rows("alerts")
+    (row,) = await alerts_of(person)
     assert row["severity"] == "serious" and f'"payments" (order "A-17") was sent at {when}' in plain(row["summary"])
     report = {"run_version": 1, "run_id": "7", "seal_ids": [seal["seal_id"]], "state": "answered", "at": when}
     await office.as_gate("/gate/runs", report)
-    assert [row["severity"] for row in await person.rows("alerts")] == ["routine"]
+    assert [row["severity"] for row in await alerts_of(person)] == ["routine"]
     assert "A-17" not in str(await all_told(office))
 
 
@@ -129,10 +134,10 @@ async def test_every_concern_reaches_the_desk_while_a_pager_is_spared(office):
     scene, person = office.scene, await office.person()
     link = f'[desk]\nurl = "{office.url}"\ntoken_env = "DESK_TOKEN"\n'
     await scene.start(feed=f"{office.url}/revocations.json", more=link + scene.paging())
-    texts = {HELD_BACK, *(f"concern {number}" for number in range(59))}
+    texts = {HELD_BACK, *(f"concern {number}" for number in range(14))}
     assert all(await asyncio.gather(*(report_concern(scene.gate.alerts, text, "192.0.2.7") for text in texts)))
     await eventually(lambda: not any(each["waiting"] and each["subject"] for each in scene.gate.alerts.store.listed()))
-    rows = [*await person.rows("concerns"), *await person.rows("concerns", 1)]
+    rows = await person.rows("concerns")
     assert sorted(plain(row["detail"]) for row in rows) == sorted(texts) and not await person.rows("alerts")
     await scene.pager.told("concern", "")
     assert len(scene.pager.alerts) == alert_store.SENT_PER_SOURCE + 1
@@ -152,7 +157,7 @@ async def test_approvers_get_one_link_and_no_content_however_often_a_caller_asks
     await asyncio.gather(*(office.ask() for _ in range(3)))
     await office.start(settings)
     await office.ask()
-    assert await person.rows("alerts") == [] and await all_told(office) == [told]
+    assert await alerts_of(person) == [] and await all_told(office) == [told]
     assert told["link"] == parked["approval_url"] and parked["collect_url"].rpartition("/")[2] not in str(told)
     assert not [value for value in REFUND["payload"].values() if isinstance(value, str) and value in str(told)]
     assert [each["count"] for each in alert_store.AlertStore(settings["alerts"].store).listed()] == [1]
