@@ -1,20 +1,32 @@
 """Who is who: gates with their tokens, and approvers with their invitations and sessions."""
 
+import re
 import secrets
 import time
+from dataclasses import asdict
+from typing import NamedTuple
 
 from ...base.errors import ConfigError
-from .config import DeskLimits
+from .config import DeskLimits, Grant, require_names
 from .notices import Denied
 from .store import Database, Row, first, hashed, insert
 
-MAX_AUTHORITY = 10**15 - 1
+MAX_AUTHORITY = DeskLimits.authority
 TOKEN_PREFIX = "gate_"
+
+_DATED = re.compile(r"([0-9]{10})-")
+
+
+class Passkey(NamedTuple):
+    credential_id: bytes
+    public_key: bytes
+    sign_count: int
+    transports: str  # with spaces between them
 
 
 def new_gate_token(database: Database, tenant: str, audience: str) -> str:
     """It replaces that gate's earlier token."""
-    _require_names(tenant=tenant, audience=audience)
+    require_names(tenant=tenant, audience=audience)
     token = f"{TOKEN_PREFIX}{secrets.token_urlsafe(32)}"
     database.execute("INSERT OR REPLACE INTO gates VALUES (?, ?, ?)", [tenant, audience, hashed(token)])
     return token
@@ -24,33 +36,67 @@ def gate_with(database: Database, token: str) -> Row | None:
     return first(database, "SELECT * FROM gates WHERE token = ?", hashed(token))
 
 
+def new_reference() -> str:
+    return f"p-{secrets.token_hex(8)}"
+
+
+def approver(database: Database, reference: str) -> Row:
+    if person := first(database, "SELECT * FROM approvers WHERE reference = ?", reference):
+        return person
+    raise ConfigError("there is no such approver")
+
+
 def invite(database: Database, tenant: str, authority: int, label: str, seconds: float) -> tuple[str, str]:
     """The approver's reference, and the invitation's secret."""
-    reference, secret = f"p-{secrets.token_hex(8)}", secrets.token_urlsafe(32)
-    _require_names(tenant=tenant, label=label or reference)
-    if not 1 <= authority <= MAX_AUTHORITY:
-        raise ConfigError("an authority is a whole number from 1, of up to 15 digits")
-    invitation = {"state": "invited", "invitation": hashed(secret), "invited_until": time.time() + seconds}
-    person = {"reference": reference, "tenant": tenant, "authority": authority, "label": label or reference}
-    insert(database, "approvers", **person, **invitation)
+    reference, (secret, until) = new_reference(), _new_invitation(seconds)
+    person = asdict(Grant(tenant=tenant, authority=authority)) | {"reference": reference, "label": label or reference}
+    require_names(label=person["label"])
+    insert(database, "approvers", **person, state="invited", invitation=hashed(secret), invited_until=until)
     return reference, secret
 
 
+def invite_again(database: Database, reference: str, seconds: float) -> str:
+    """Ends the passkey of someone who comes by sign-on, and gives the secret with which they enrol another."""
+    person, (secret, until) = approver(database, reference), _new_invitation(seconds)
+    if person["state"] == "revoked":
+        raise ConfigError("this approver is revoked for good")
+    if person["issuer"] is None:
+        raise ConfigError("this approver does not use single sign-on; revoke them, and make a new invitation")
+    database.execute(
+        """UPDATE approvers SET state = 'invited', invitation = ?, invited_until = ?, credential_id = NULL,
+        public_key = NULL WHERE reference = ?""",
+        [hashed(secret), until, reference],
+    )
+    end_sessions(database, reference)
+    return secret
+
+
 def invited_with(database: Database, secret: str) -> Row:
-    query = "SELECT * FROM approvers WHERE invitation = ? AND state = 'invited' AND invited_until > ?"
-    if person := first(database, query, hashed(secret), time.time()):
+    person, dated = (
+        first(database, "SELECT * FROM approvers WHERE invitation = ?", hashed(secret)),
+        _DATED.match(secret),
+    )
+    if person and person["state"] != "invited":
+        why = "This invitation has been used. If that was you, sign in. If not, tell the desk's operator at once."
+    elif person and person["invited_until"] > time.time():
         return person
-    raise Denied(403, "BAD_INVITATION", "This invitation is used, expired or unknown. Ask for a new one.")
+    elif person or (dated and int(dated[1]) <= time.time()):
+        why = "This invitation has expired. Ask the desk's operator for a new one."
+    else:
+        why = "This desk does not know this invitation. Check that you have the whole link, or ask for a new one."
+    raise Denied(403, "BAD_INVITATION", why)
 
 
-def enrol(database: Database, person: Row, credential_id: bytes, public_key: bytes, sign_count: int) -> None:
-    if first(database, "SELECT 1 FROM approvers WHERE credential_id = ? OR public_key = ?", credential_id, public_key):
+def enrol(database: Database, person: Row, passkey: Passkey, state: str) -> None:
+    known = "SELECT 1 FROM approvers WHERE credential_id = ? OR public_key = ?"
+    if first(database, known, passkey.credential_id, passkey.public_key):
         raise Denied(409, "ALREADY_ENROLLED", "This passkey is already enrolled.")
     database.execute(
-        """UPDATE approvers SET state = 'active', invitation = NULL, credential_id = ?, public_key = ?, sign_count = ?
+        """UPDATE approvers SET credential_id = ?, public_key = ?, sign_count = ?, transports = ?, state = ?
         WHERE reference = ?""",
-        [credential_id, public_key, sign_count, person["reference"]],
+        [*passkey, state, person["reference"]],
     )
+    end_sessions(database, person["reference"])  # one that was opened only to enrol must not grow into more
 
 
 def passkeys_in(database: Database, tenant: str) -> list[bytes]:
@@ -60,7 +106,11 @@ def passkeys_in(database: Database, tenant: str) -> list[bytes]:
 
 
 def owner_of(database: Database, credential_id: bytes) -> Row:
-    if person := first(database, "SELECT * FROM approvers WHERE credential_id = ? AND state = 'active'", credential_id):
+    """For signing in, which a passkey alone does only for someone who was invited."""
+    person = first(database, "SELECT * FROM approvers WHERE credential_id = ? AND state != 'revoked'", credential_id)
+    if person and person["issuer"] is not None:
+        raise Denied(403, "USE_SIGN_ON", "Sign in with your organisation. Your passkey only confirms your decisions.")
+    if person and person["state"] == "active":
         return person
     raise Denied(403, "UNKNOWN_PASSKEY", "This passkey is not enrolled here, or its approver is revoked.")
 
@@ -73,22 +123,32 @@ def start_session(database: Database, person: Row, seconds: float) -> str:
     return secret
 
 
-def session_of(database: Database, secret: str) -> Row | None:
+def session_of(database: Database, secret: str, or_enrolling: bool = False) -> Row | None:
     query = """SELECT approvers.* FROM sessions JOIN approvers ON reference = approver
-        WHERE secret = ? AND expires_at > ? AND state = 'active'"""
-    return first(database, query, hashed(secret), time.time())
+        WHERE secret = ? AND expires_at > ? AND (state = 'active' OR (? AND state = 'enrolling'))"""
+    return first(database, query, hashed(secret), time.time(), or_enrolling)
 
 
 def end_session(database: Database, secret: str) -> None:
     database.execute("DELETE FROM sessions WHERE secret = ?", [hashed(secret)])
 
 
+def end_sessions(database: Database, reference: str) -> None:
+    database.execute("DELETE FROM sessions WHERE approver = ?", [reference])
+
+
 def sweep(database: Database) -> None:
     database.execute("DELETE FROM sessions WHERE expires_at <= ?", [time.time()])
-    database.execute("DELETE FROM approvers WHERE state = 'invited' AND invited_until <= ?", [time.time()])
+    unused = "DELETE FROM approvers WHERE state = 'invited' AND issuer IS NULL AND invited_until <= ?"
+    database.execute(unused, [time.time()])
+    database.execute(
+        """UPDATE approvers SET tokens = NULL WHERE tokens IS NOT NULL
+        AND reference NOT IN (SELECT approver FROM sessions) AND reference NOT IN
+        (SELECT approver FROM reviews JOIN actions ON actions.id = action WHERE actions.state = 'pending')"""
+    )
 
 
-def _require_names(**names: str) -> None:
-    for what, name in names.items():
-        if not (name and name == name.strip() and name.isprintable() and len(name) <= DeskLimits.name_chars):
-            raise ConfigError(f"the {what} must be 1 to {DeskLimits.name_chars} printable characters, not padded")
+def _new_invitation(seconds: float) -> tuple[str, float]:
+    """The secret starts with its expiry, so that its holder can be told of that after the desk has forgotten it."""
+    until = time.time() + seconds
+    return f"{int(until)}-{secrets.token_urlsafe(32)}", until

@@ -1,7 +1,10 @@
 """WebAuthn ceremonies, always with user verification.
 
-A challenge is its expiry, a nonce, and a MAC over both and over what it is for. So asking for one stores nothing,
-it answers for that purpose alone, and it dies with the process. Those that were answered are remembered until expiry.
+A challenge is its expiry, a mark of this process, a nonce, and a MAC over these and over what it is for. So asking for
+one stores nothing, it answers for that purpose alone, and it dies with the process. Those that were answered are
+remembered until expiry.
+
+The backup flags decide nothing: a passkey may be synced at any time after it was enrolled.
 """
 
 import hmac
@@ -15,6 +18,7 @@ import webauthn
 from webauthn import helpers
 from webauthn.helpers import structs
 
+from .accounts import Passkey
 from .config import DeskLimits
 from .notices import PASSKEY_REFUSED, Alert, Denied
 from .store import Database, Row
@@ -22,7 +26,9 @@ from .store import Database, Row
 # What a challenge is for, such as ("decide", approver, action id, content hash, decision).
 Purpose = tuple[str, ...]
 
-_EXPIRY_BYTES, _HEAD_BYTES = 8, 24
+_EXPIRY_BYTES, _MARK_BYTES, _NONCE_BYTES, _MAC_BYTES = 8, 8, 16, 32
+_HEAD_BYTES = _EXPIRY_BYTES + _MARK_BYTES + _NONCE_BYTES
+_WRONG_ANSWER = "The answer was replayed, for something else, badly signed, or without user verification."
 _VERIFY_USER = structs.UserVerificationRequirement.REQUIRED
 
 
@@ -31,6 +37,7 @@ class Passkeys:
         self._origin = origin
         self._rp_id = urlsplit(origin).hostname or ""
         self._key = secrets.token_bytes(32)
+        self._mark = secrets.token_bytes(_MARK_BYTES)
         self._answered: dict[bytes, int] = {}
 
     def creation_options(self, person: Row, colleagues: list[bytes]) -> dict[str, Any]:
@@ -40,6 +47,7 @@ class Passkeys:
             rp_name="Approval desk",
             user_id=person["reference"].encode(),
             user_name=f"{person['tenant']} {person['reference']}",
+            user_display_name=person["label"],
             challenge=self._challenge(("enrol", person["reference"])),
             timeout=DeskLimits.challenge_seconds * 1000,
             exclude_credentials=[structs.PublicKeyCredentialDescriptor(id=each) for each in colleagues],
@@ -54,13 +62,13 @@ class Passkeys:
             rp_id=self._rp_id,
             challenge=self._challenge(purpose),
             timeout=DeskLimits.challenge_seconds * 1000,
-            allow_credentials=[structs.PublicKeyCredentialDescriptor(id=person["credential_id"])] if person else [],
+            allow_credentials=[_descriptor(person)] if person else [],
             user_verification=_VERIFY_USER,
         )
         return helpers.options_to_json_dict(options)
 
-    def check_creation(self, person: Row, answer: Any) -> tuple[bytes, bytes, int]:
-        """The new credential's id, public key and sign count. The invitation is what makes this single-use."""
+    def check_creation(self, person: Row, answer: Any) -> Passkey:
+        """It is single-use because a person who has a passkey cannot enrol."""
         try:
             credential = helpers.parse_registration_credential_json(answer)
             made = webauthn.verify_registration_response(
@@ -70,9 +78,12 @@ class Passkeys:
                 expected_origin=self._origin,
                 require_user_verification=True,
             )
+        except Denied:
+            raise
         except Exception:  # the library lets its parsers' own errors through
             raise _refused(person, "enrol") from None
-        return made.credential_id, made.credential_public_key, made.sign_count
+        transports = " ".join(sorted({each.value for each in credential.response.transports or ()}))
+        return Passkey(made.credential_id, made.credential_public_key, made.sign_count, transports)
 
     def check_assertion(self, database: Database, person: Row, purpose: Purpose, answer: Any) -> None:
         """Passes once, for this person's own passkey answering a challenge that was made for this purpose."""
@@ -88,11 +99,15 @@ class Passkeys:
                 expected_rp_id=self._rp_id,
                 expected_origin=self._origin,
                 credential_public_key=person["public_key"],
-                credential_current_sign_count=person["sign_count"],
+                credential_current_sign_count=0,  # compared below, once the signature is known to be good
                 require_user_verification=True,
             )
+        except Denied:
+            raise
         except Exception:  # as above
             raise _refused(person, purpose[0]) from None
+        if person["sign_count"] and checked.new_sign_count <= person["sign_count"]:  # a synced passkey stays at 0
+            raise _refused(person, "copied", "The passkey's counter did not rise, so there may be a copy of it.")
         self._answered = {each: expiry for each, expiry in self._answered.items() if expiry > time.time()}
         self._answered[challenge] = int.from_bytes(challenge[:_EXPIRY_BYTES])
         counting = "UPDATE approvers SET sign_count = ? WHERE reference = ?"
@@ -100,7 +115,7 @@ class Passkeys:
 
     def _challenge(self, purpose: Purpose) -> bytes:
         expiry = int(time.time() + DeskLimits.challenge_seconds).to_bytes(_EXPIRY_BYTES)
-        return self._with_mac(expiry + secrets.token_bytes(_HEAD_BYTES - _EXPIRY_BYTES), purpose)
+        return self._with_mac(expiry + self._mark + secrets.token_bytes(_NONCE_BYTES), purpose)
 
     def _with_mac(self, head: bytes, purpose: Purpose) -> bytes:
         return head + hmac.digest(self._key, head + json.dumps(purpose).encode(), "sha256")
@@ -108,9 +123,14 @@ class Passkeys:
     def _ours(self, client_data_json: bytes, purpose: Purpose) -> bytes:
         client_data = helpers.parse_client_data_json(client_data_json)
         challenge = client_data.challenge
+        if len(challenge) != _HEAD_BYTES + _MAC_BYTES:
+            raise ValueError
+        if not challenge.startswith(self._mark, _EXPIRY_BYTES):
+            raise _late("The desk was restarted while your passkey was being asked")
+        if int.from_bytes(challenge[:_EXPIRY_BYTES]) <= time.time():
+            raise _late(f"Your passkey took more than {DeskLimits.challenge_seconds // 60} minutes to answer")
         genuine = hmac.compare_digest(challenge, self._with_mac(challenge[:_HEAD_BYTES], purpose))
-        fresh = time.time() < int.from_bytes(challenge[:_EXPIRY_BYTES]) and challenge not in self._answered
-        if not (genuine and fresh) or client_data.cross_origin:
+        if not genuine or challenge in self._answered or client_data.cross_origin:
             raise ValueError
         return challenge
 
@@ -122,7 +142,17 @@ def credential_id_of(answer: Any) -> bytes:
         raise Denied(400, "BAD_REQUEST", "This is not a passkey's answer.") from None
 
 
-def _refused(person: Row, doing: str) -> Denied:
-    detail = "The answer was late, replayed, for something else, without user verification, or from a copied passkey."
+def _descriptor(person: Row) -> structs.PublicKeyCredentialDescriptor:
+    """The transports tell a browser where to look, such as on a phone nearby."""
+    transports = [structs.AuthenticatorTransport(each) for each in person["transports"].split()]
+    return structs.PublicKeyCredentialDescriptor(id=person["credential_id"], transports=transports)
+
+
+def _late(why: str) -> Denied:
+    """It happens to honest people and gains nobody anything, so it raises no alert."""
+    return Denied(403, "PASSKEY_LATE", f"{why}, so nothing was done. Try again.")
+
+
+def _refused(person: Row, doing: str, detail: str = _WRONG_ANSWER) -> Denied:
     alert = Alert(person["tenant"], PASSKEY_REFUSED, f"{doing} {person['reference']}", detail)
     return Denied(403, "PASSKEY_REFUSED", "The passkey's answer was not accepted. Try again.", alert)

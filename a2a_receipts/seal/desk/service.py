@@ -19,6 +19,7 @@ from . import accounts, notices, retention, revoking
 from .config import DeskConfig
 from .notifier import Notifier
 from .passkeys import Passkeys
+from .sign_on import SignOn
 from .store import Database, Store
 
 T = TypeVar("T")
@@ -33,6 +34,7 @@ class Desk:
         self.origin = origin
         self.limits = config.limits
         self.passkeys = Passkeys(origin)
+        self.sign_on = SignOn(config.sign_on, origin, self.run) if config.sign_on else None
         self.revocations = revoking.SignedList(identity)
         self._notifier = Notifier(config, origin, self.run)
         self.alert = self._notifier.alert

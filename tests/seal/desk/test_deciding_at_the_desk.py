@@ -142,10 +142,10 @@ async def test_an_answer_works_once_even_without_a_counter_and_not_late(office, 
     answer = person.answer(await person.options("sign-in"))
     assert [await person.call("sign-in", credential=answer) for _ in range(2)] == [{}, "PASSKEY_REFUSED"]
     await office.start()
-    assert await person.call("sign-in", credential=answer) == "PASSKEY_REFUSED"
+    assert await person.call("sign-in", credential=answer) == "PASSKEY_LATE"
     answer = person.answer(await person.options("sign-in"))
     later(301)
-    assert await person.call("sign-in", credential=answer) == "PASSKEY_REFUSED"
+    assert await person.call("sign-in", credential=answer) == "PASSKEY_LATE"
 
 
 async def test_a_counter_that_goes_back_is_refused(office):
