@@ -57,8 +57,7 @@ OF_A_GATE = {
         WARNING,
         "A gate did not accept an approval",
         "A caller presented a Seal for {action}, and the gate blocked it: {detail}",
-        "Nothing ran on this attempt. A late or repeated request is usually harmless. "
-        "For any other reason, or if it keeps happening, find out who the caller is.",
+        "Nothing ran on this attempt. Find out who the caller is, and how it came by the Seal.",
     ),
     "concern": Wording(
         WARNING,
@@ -156,8 +155,29 @@ _HELD_BACK = {
         "/",
     ),
 }
-# Kinds that have a second wording, chosen by the first word of the subject.
+_LATE = Wording(
+    ROUTINE,
+    "An approval was used too late",
+    "A caller presented a Seal for {action} after it had lapsed, so the gate blocked it.",
+    "If the action is still wanted, the caller must ask for it again.",
+)
+_NOT_THE_CALLERS_FAULT = Wording(
+    WARNING,
+    "A fault kept an action from running",
+    "A caller presented a Seal for {action}, and the gate had to block it: {detail}",
+    "Ask the gate's operator to mend the fault. The caller can then try again.",
+)
+_FAULTS = "LEDGER_UNAVAILABLE REVOCATIONS_UNAVAILABLE KEY_UNRESOLVABLE AGENT_UNAVAILABLE AGENT_PATH_WRONG"
+# Kinds that have another wording, chosen by the first word of the subject.
 VARIANTS = {
+    **{("approval_refused", code): _LATE for code in ("EXPIRED", "TOO_OLD")},
+    **{("approval_refused", code): _NOT_THE_CALLERS_FAULT for code in _FAULTS.split()},
+    ("approval_refused", "ALREADY_USED"): Wording(
+        WARNING,
+        "An approval was presented a second time",
+        "A caller presented a used Seal for {action}. The gate blocked it, so it did not run twice.",
+        "A caller that lost its reply may do this once. If it keeps happening, find out who the caller is.",
+    ),
     ("revoked", "seal"): Wording(ROUTINE, "An approval was revoked", "{actor} revoked a Seal for {action}.", ""),
     ("passkey_refused", "copied"): Wording(
         SERIOUS,

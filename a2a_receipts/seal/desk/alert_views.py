@@ -31,7 +31,9 @@ _ANSWERED_AFTER_ALL = f"""kind = '{UNKNOWN_RUN}' AND (audience, subject) IN (SEL
 def _rank(kinds: dict[str, Wording]) -> str:
     """SQL for an alert's place in SEVERITIES."""
     cases = {
-        f"kind = '{kind}' AND subject GLOB '{word} *'": each for (kind, word), each in VARIANTS.items() if kind in kinds
+        f"kind = '{kind}' AND subject || ' ' GLOB '{word} *'": each
+        for (kind, word), each in VARIANTS.items()
+        if kind in kinds
     }
     cases |= {f"kind = '{kind}'": each for kind, each in kinds.items()}
     whens = (f"WHEN {case} THEN {SEVERITIES.index(each.severity)}" for case, each in cases.items())

@@ -60,7 +60,8 @@ async def test_the_most_severe_come_first_and_old_ones_last(office):
     await deliver(office, "control_dark", "decoys", "gone", ago=500)
     await deliver(office, "control_dark", "ledger", "down", ago=50)
     await deliver(office, "control_back", "ledger", ago=40)
-    await deliver(office, "approval_refused", "EXPIRED refund", "late", ago=30)
+    await deliver(office, "approval_refused", "REVOKED refund", "revoked", ago=30)
+    await deliver(office, "approval_refused", "EXPIRED", "late", ago=10)
     await deliver(office, "revoked", "approver p-0", "A gate says so.", ago=20)
     await person.call("decide", {"X-API-Key": "job"})
     rows = await person.rows("alerts")
@@ -70,6 +71,7 @@ async def test_the_most_severe_come_first_and_old_ones_last(office):
         ("serious", "control_dark", 1, False),
         ("warning", "revoked", 1, False),
         ("warning", "approval_refused", 1, False),
+        ("routine", "approval_refused", 1, False),
         ("routine", "control_back", 1, False),
         ("routine", "control_dark", 1, False),
         ("critical", "decoy_used", 1, True),
