@@ -232,7 +232,8 @@ async def test_the_desks_own_alerts_are_folded_for_five_minutes(over, office, cl
     for seconds in (0, 299 + over):
         clock.now += seconds
         await person.call("decide", {"X-API-Key": "job"})
-    assert [row["count"] for row in await person.rows("alerts")] == [[2], [1, 1]][over]
+    kept = await office.desk.run(lambda database: database.execute("SELECT count FROM alerts").fetchall())
+    assert [row["count"] for row in kept] == [[2], [1, 1]][over]
 
 
 async def test_a_request_header(over, office):
