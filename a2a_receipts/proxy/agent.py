@@ -64,7 +64,7 @@ class Agent:
             with telemetry.about(self.name):
                 await stack.enter_async_context(asynccontextmanager(self._relay.connected)(app))
                 if self.guard:
-                    await stack.enter_async_context(self.guard.watching())
+                    await stack.enter_async_context(self.guard.watching(self._relay))
             yield
 
     async def without_prefix(self, request: web.Request) -> web.Request:

@@ -12,7 +12,7 @@ from .relay import Relay
 class Guard(Protocol):
     paths: Sequence[str]  # where the agent serves A2A
 
-    def watching(self) -> AbstractAsyncContextManager[object]:
+    def watching(self, relay: Relay) -> AbstractAsyncContextManager[object]:
         """Entered for as long as the proxy runs."""
 
     async def screen(self, request: web.Request) -> web.Response | None:

@@ -57,6 +57,7 @@ class Relay:
         trust_forwarded: bool,
     ) -> None:
         self.upstream = upstream
+        self.interceptor = interceptor
         self._server = interceptor.server
         self._limits = interceptor.limits
         self._public_url, self._public = public_url, URL(public_url)
@@ -186,6 +187,10 @@ class Relay:
         if exchange:
             await exchange.finish()
         return sink.response
+
+    def send(self, method: str, target: str, headers: CIMultiDict[str], body: bytes | None) -> Awaitable[Answer]:
+        """For a guard's own calls, whose answers no caller gets as they are."""
+        return self._agent.send(method, target, headers, body)
 
     async def read(self, request: web.Request) -> bytes:
         """The next chunk of the caller's body, or b"" at its end."""

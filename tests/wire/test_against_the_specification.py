@@ -14,7 +14,7 @@ from a2a_receipts.format.canonical import canonical
 from a2a_receipts.ledger.checkpoint import CHECKPOINT_PATH
 from a2a_receipts.runtime.cards import CardWriter
 from a2a_receipts.runtime.incoming import Incoming
-from a2a_receipts.seal.gate.guard import BLOCKED
+from a2a_receipts.seal.gate.refusals import BLOCKED
 from a2a_receipts.verify.cards import verify_card
 from a2a_receipts.wire import refusals
 from a2a_receipts.wire.calls import read_route

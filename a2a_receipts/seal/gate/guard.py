@@ -1,41 +1,39 @@
 """The gate as the proxy's guard: only what the gate understands gets through, and that is written anew."""
 
 import asyncio
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AsyncExitStack, aclosing, asynccontextmanager
 from functools import partial
-from ipaddress import ip_address
-from typing import Any
 
 from aiohttp import web
 from multidict import CIMultiDict
 
 from ...adapters.aiohttp.server import to_response
 from ...base.errors import Malformed
-from ...base.limits import Limits
 from ...format.receipt import EXT_URI
 from ...proxy import headers as header_rules
 from ...proxy.relay import Onward, Relay
-from ...runtime.budget import FREE_BYTES, Busy, Room
-from ...runtime.incoming import Incoming, read_request
+from ...runtime.budget import Busy, Room
+from ...runtime.exchange import Exchange
+from ...runtime.incoming import read_request
 from ...runtime.server import busy
-from ...wire.calls import CARD, Call, asked_version
-from ...wire.inflate import inflate
-from ...wire.refusals import BUSY, UNAVAILABLE, ErrorKind, Reply, error_reply
+from ...wire.calls import CARD, asked_version
+from ...wire.refusals import BUSY, Reply
 from ...wire.requests import Unreadable
 from ..format import canonical
 from ..format.seal import SLOT, Blocked, content_hash
 from .concerns import CONCERNS_PATH, ConcernRoute
 from .gate import Gate, Run
-from .parking import ADVICE, Parking
-from .requests import body_with, check_http, rewrite
+from .parking import PARKED, Parking, advice_on
+from .paths import AgentPaths
+from .reading import BODY_BYTES, as_incoming, hold_parsed, pieces, read_body, source_of
+from .refusals import refusal
+from .requests import WAIT_SLOT, Asker, Rewritten, body_with, check_http, rewrite
+from .waiting.replies import TaskReplies
+from .waiting.store import TASK_ID, new_task_id
 
-BLOCKED = ErrorKind(-31092, 403, "PERMISSION_DENIED", "ACTION_BLOCKED", "a2a-receipts")
-_MAY_PASS_LATER = ("LEDGER_UNAVAILABLE", "REVOCATIONS_UNAVAILABLE", "KEY_UNRESOLVABLE")
-# We read these, to answer in kind. The agent gets our own values.
-_PROTOCOL_HEADERS = ("A2A-Version", "A2A-Extensions", "X-A2A-Extensions")
-_BODY_BYTES = 2 * (Limits.action_bytes + Limits.seals_per_action * Limits.seal_bytes)
 _SIGN_OF_SEALS = SLOT.partition("/")[0].encode()  # some JSON writers escape the slash
+_OR_WAIT = f"; or set {WAIT_SLOT} to true in the message's metadata, to get a task that runs once it is approved"
 
 
 class GateGuard:
@@ -43,32 +41,40 @@ class GateGuard:
         self._gate = gate
         self._concerns = ConcernRoute(gate.alerts)
         self._parking = Parking(gate) if gate.config.desk else None
+        self._agent_paths = AgentPaths(gate)
+        self._waiting: TaskReplies | None = None  # while a gate with a desk runs
         self._routes = routes = gate.config.upstream
         self.paths: Sequence[str] = [path for path in (routes.rpc_path, routes.rest_path) if path is not None]
 
-    def watching(self) -> Gate:
-        return self._gate
+    @asynccontextmanager
+    async def watching(self, relay: Relay) -> AsyncIterator[None]:
+        async with self._gate, AsyncExitStack() as stack:
+            await self._agent_paths.check_at_start(relay)
+            if self._parking:
+                waiting = TaskReplies(self._gate, self._parking.desk, relay, self._agent_paths)
+                self._waiting = await stack.enter_async_context(aclosing(waiting))
+            yield
 
     async def screen(self, request: web.Request) -> web.Response | None:
         try:
-            await self._gate.screen(_pieces(request, b""), request.remote or "")
+            await self._gate.screen(pieces(request, b""), request.remote or "")
         except Blocked as blocked:
-            return _refusal(None, blocked)
+            return refusal(None, blocked)
         return None
 
     async def handle(self, request: web.Request, relay: Relay) -> web.StreamResponse:
-        with Room(self._gate.limits, _BODY_BYTES) as room:
+        with Room(self._gate.limits, BODY_BYTES) as room:
             try:
                 return await self._handle(request, relay, room)
             except Busy:
-                refusal = await self.screen(request)
-                return to_response(busy()) if refusal is None else refusal
+                refused = await self.screen(request)
+                return to_response(busy()) if refused is None else refused
 
     async def _handle(self, request: web.Request, relay: Relay, room: Room) -> web.StreamResponse:
         """Raises Busy only before anything has gone to the agent."""
-        body, source = await _read_body(request, relay, room), _source(request, relay)
+        body, source = await read_body(request, relay, room), source_of(request, relay)
         try:
-            await self._gate.screen(_pieces(request, body), source)
+            await self._gate.screen(pieces(request, body), source)
         except Blocked as blocked:
             if request.path != CONCERNS_PATH:  # whoever found a decoy must be able to say so
                 return await self._block(request, relay, body, blocked)
@@ -76,20 +82,22 @@ class GateGuard:
             text = await asyncio.to_thread(self._gate.decoys.redact, body)
             return await self._concerns.take(request.method, text, source)
         try:
-            if len(body) > _BODY_BYTES:
-                raise Malformed(f"the request is larger than {_BODY_BYTES} bytes")
-            await _hold_parsed(body, room)
-            return await self._handle_whole(request, relay, body, source)
+            await hold_parsed(body, room)
+            return await self._handle_whole(request, relay, body, self._asker(request, relay, source))
         except Malformed as error:
             return await self._block(request, relay, body, Blocked("NOT_UNDERSTOOD", str(error)))
 
-    async def _handle_whole(self, request: web.Request, relay: Relay, body: bytes, source: str) -> web.StreamResponse:
-        """Raises Malformed, before anything has gone to the agent, for what is not understood."""
+    def _asker(self, request: web.Request, relay: Relay, source: str) -> Asker:
         given = header_rules.end_to_end(request.headers)
         kept = CIMultiDict([(name, value) for name in self._routes.headers for value in given.getall(name, ())])
-        sent = relay.headers_for_agent(request, kept, trust_forwarded=False)
-        incoming = _incoming(request, body)
-        incoming.ask = partial(relay.ask, sent, "")
+        credentials = repr([(name.lower(), value) for name, value in kept.items()])
+        name = self._parking.name_in(request.headers, trusted=relay.trust_forwarded) if self._parking else None
+        return Asker(source, credentials, name, relay.headers_for_agent(request, kept, trust_forwarded=False))
+
+    async def _handle_whole(self, request: web.Request, relay: Relay, body: bytes, asker: Asker) -> web.StreamResponse:
+        """Raises Malformed, before anything has gone to the agent, for what is not understood."""
+        given, incoming = header_rules.end_to_end(request.headers), as_incoming(request, body)
+        incoming.ask = partial(self._waiting.ask, asker) if self._waiting else partial(relay.ask, asker.headers, "")
         try:
             exchange = await relay.begin(incoming)
         finally:
@@ -97,7 +105,7 @@ class GateGuard:
         if isinstance(exchange, Reply):
             if _SIGN_OF_SEALS in body and exchange != BUSY.reply(None):
                 blocked = Blocked("NOT_UNDERSTOOD", "the request, or a receipt in it, was refused before its Seals")
-                await self._gate.report_blocked(blocked, sealed=True, source=source)
+                await self._gate.report_blocked(blocked, sealed=True, source=asker.source)
             return to_response(exchange)
         if exchange is None:
             raise Malformed("this is no A2A call that the gate can read")
@@ -107,37 +115,59 @@ class GateGuard:
             rewritten = await asyncio.to_thread(rewrite, call, request.path, body, self._routes)
             asked_for_1 = asked_version(given.get("A2A-Version", ""), request.rel_url.raw_query_string).startswith("1")
             legacy = not asked_for_1 if call.operation == CARD else call.dialect.legacy
-            sent.update({"A2A-Version": "0.3" if legacy else "1.0", call.dialect.extension_header: EXT_URI})
-            sent["Content-Type"] = "application/json"
-
-            async def forward(written: bytes | None, run: Run | None) -> web.StreamResponse:
-                onward = Onward(rewritten.path, sent, written)
-                return await relay.forward(request, onward, exchange, partial(_answered, run))
-
-            if not call.sends:
-                return await forward(canonical.dumps(rewritten.envelope) if rewritten.envelope else None, None)
+            asker.headers.update({"A2A-Version": "0.3" if legacy else "1.0", call.dialect.extension_header: EXT_URI})
+            asker.headers["Content-Type"] = "application/json"
             try:
-                async with self._gate.authorised(rewritten.action, rewritten.seals, source=source) as run:
-                    return await forward(await asyncio.to_thread(body_with, rewritten, call, run.action), run)
+                return await self._answer(request, relay, exchange, rewritten, asker)
             except Blocked as blocked:
-                advice = await self._how_to_get_sealed(rewritten.action) if blocked.code == "NO_SEAL" else {}
-                if advice and self._parking and not rewritten.seals:
-                    credentials = repr([(name.lower(), value) for name, value in kept.items()])
-                    credentials += exchange.context.caller or ""
-                    advice |= await self._parking.park(rewritten.action, source=source, credentials=credentials)
-                    why = ADVICE[advice["desk"]].format_map(advice)
-                    return _refusal(call, Blocked(blocked.code, f"{blocked.detail}; {why}"), **advice)
-                return _refusal(call, blocked, **advice)
+                return refusal(call, blocked)
 
-    async def _how_to_get_sealed(self, given: Any) -> dict[str, str]:
-        """The metadata of a NO_SEAL refusal. By now the action is known to be well-formed and registered."""
-        action, rule = await asyncio.to_thread(self._gate.registered, given)
+    async def _answer(
+        self, request: web.Request, relay: Relay, exchange: Exchange, rewritten: Rewritten, asker: Asker
+    ) -> web.StreamResponse:
+        async def forward(written: bytes | None, run: Run | None) -> web.StreamResponse:
+            onward = Onward(rewritten.path, asker.headers, written)
+            return await relay.forward(request, onward, exchange, partial(_answered, run))
+
+        call = exchange.call
+        if self._waiting and TASK_ID.fullmatch(call.task_id):
+            return await self._waiting.answer(request, exchange, asker)
+        if not call.sends:
+            return await forward(canonical.dumps(rewritten.envelope) if rewritten.envelope else None, None)
+        find_agent = partial(self._agent_paths.require, relay, call.dialect, asker.headers)
+        try:
+            async with self._gate.authorised(
+                rewritten.action, rewritten.seals, source=asker.source, before_spending=find_agent
+            ) as run:
+                return await forward(await asyncio.to_thread(body_with, rewritten, call, run.action), run)
+        except Blocked as blocked:
+            if blocked.code != "NO_SEAL":
+                raise
+            return await self._without_seal(request, exchange, rewritten, asker, blocked)
+
+    async def _without_seal(
+        self, request: web.Request, exchange: Exchange, rewritten: Rewritten, asker: Asker, blocked: Blocked
+    ) -> web.StreamResponse:
+        """By now the action is known to be well-formed and registered."""
+        action, rule = await asyncio.to_thread(self._gate.registered, rewritten.action)
         needs = {"approvers": str(rule.approvers), "min_authority": str(rule.min_authority)}
-        return {"content_hash": await asyncio.to_thread(content_hash, action), **needs}
+        needs["content_hash"] = await asyncio.to_thread(content_hash, action)
+        if not (self._parking and self._waiting) or rewritten.seals:
+            return refusal(exchange.call, blocked, **needs)
+        # Each task is parked by itself, so that no other request can collect its Seals.
+        did, task_id = exchange.context.caller, new_task_id() if rewritten.waits else ""
+        credentials = asker.credentials + (did or "") + task_id
+        parked = await self._parking.park(
+            rewritten.action, source=asker.source, credentials=credentials, did=did, name=asker.name
+        )
+        if task_id and parked["desk"] == PARKED:
+            return await self._waiting.begin(request, exchange, asker, task_id, rewritten, parked)
+        why = f"{blocked.detail}; {advice_on(parked)}{_OR_WAIT if parked['desk'] == PARKED else ''}"
+        return refusal(exchange.call, Blocked(blocked.code, why), **needs, **parked)
 
     async def _block(self, request: web.Request, relay: Relay, body: bytes, blocked: Blocked) -> web.Response:
-        await self._gate.report_blocked(blocked, sealed=_SIGN_OF_SEALS in body, source=_source(request, relay))
-        incoming = _incoming(request, body)
+        await self._gate.report_blocked(blocked, sealed=_SIGN_OF_SEALS in body, source=source_of(request, relay))
+        incoming = as_incoming(request, body)
         try:
             call = await read_request(incoming, relay.roots, self._gate.limits)
         except Unreadable as problem:
@@ -146,26 +176,7 @@ class GateGuard:
             call = None
         finally:
             incoming.release()
-        return _refusal(call, blocked)
-
-
-async def _read_body(request: web.Request, relay: Relay, room: Room) -> bytes:
-    taken = bytearray()
-    while len(taken) <= _BODY_BYTES and (chunk := await relay.read(request)):
-        taken += chunk
-        if len(taken) > FREE_BYTES and not room.held.take(len(taken)):
-            raise Busy
-    return bytes(taken)
-
-
-async def _hold_parsed(body: bytes, room: Room) -> None:
-    """The gate keeps what it has parsed until the agent has answered, so that is held rather than being read."""
-    if len(body) > FREE_BYTES:
-        size, cost = await room.measure([body])
-        if excess := room.excess(size) or (cost > room.held.pool.largest and "holds too many values"):
-            raise Malformed(f"the request {excess}")
-        if not room.held.take(cost):
-            raise Busy
+        return refusal(call, blocked)
 
 
 async def _answered(run: Run | None, status: int) -> None:
@@ -174,35 +185,3 @@ async def _answered(run: Run | None, status: int) -> None:
     # A server's failure, or a gateway's between us and it, says nothing of whether the action ran.
     if run and status < 500:
         await run.answered()
-
-
-def _source(request: web.Request, relay: Relay) -> str:
-    forwarded = request.headers.getall("X-Forwarded-For", [""])[-1] if relay.trust_forwarded else ""
-    with suppress(ValueError):
-        return str(ip_address(forwarded.rpartition(",")[2].partition("%")[0].strip()))
-    return request.remote or ""
-
-
-def _incoming(request: web.Request, body: bytes) -> Incoming:
-    given, chunks = header_rules.end_to_end(request.headers), iter([body])
-    read_as = CIMultiDict([(name, value) for name in _PROTOCOL_HEADERS for value in given.getall(name, ())])
-    return Incoming(request.method, request.path, "", read_as, lambda: asyncio.sleep(0, next(chunks, b"")), request)
-
-
-def _pieces(request: web.Request, body: bytes) -> Iterator[bytes]:
-    """Everywhere that a decoy could stand."""
-    yield request.raw_path.encode(errors="replace")
-    yield b"\n".join(name + b": " + value for name, value in request.raw_headers)
-    yield body
-    if body and (coding := request.headers.get("Content-Encoding")):
-        with suppress(Malformed):
-            yield inflate(body, coding, _BODY_BYTES)
-
-
-def _refusal(call: Call | None, blocked: Blocked, **metadata: str) -> web.Response:
-    # Why a fetch failed would let a stranger map our network.
-    later = blocked.code in _MAY_PASS_LATER
-    why = "a control is unavailable; a retry may help" if later else blocked.detail
-    message = f"The action was blocked ({blocked.code}): {why}."
-    reply = error_reply(call, UNAVAILABLE if later else BLOCKED, message, reason=blocked.code, **metadata)
-    return to_response(reply)

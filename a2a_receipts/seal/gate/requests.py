@@ -2,18 +2,22 @@
 
 import re
 import uuid
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 from urllib.parse import quote
+
+from multidict import CIMultiDict
 
 from ...base.errors import Malformed
 from ...format.receipt import CALLER_SLOT
 from ...format.receipt import SLOT as RECEIPT_SLOT
 from ...wire.calls import CANCEL, CARD, EXTENDED_CARD, GET, SEND, STREAM, SUBSCRIBE, Call
-from ...wire.dialects import REST_03, RPC_03, member, objects, snake_case
+from ...wire.dialects import REST_03, RPC_03, Dialect, member, objects, snake_case
 from ..config import Upstream
 from ..format import canonical
 from ..format.seal import SLOT
+
+WAIT_SLOT = "human-seal/wait"  # true in a message's metadata asks for a task that waits for approval
 
 # Ids must reach the agent, so they are held to what cannot carry an instruction's punctuation or leave a path.
 _ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,127}")
@@ -31,11 +35,27 @@ _CARD_PATHS = ("/.well-known/agent-card.json", "/.well-known/agent.json")
 _DROPPED = ("historyLength", "acceptedOutputModes")
 
 
+class Asker(NamedTuple):
+    """Whom a request comes from."""
+
+    source: str
+    credentials: str  # the headers of theirs that are passed on
+    name: str | None  # from the operator's own authentication
+    headers: CIMultiDict[str]  # all that the agent gets
+
+
 class Rewritten(NamedTuple):
     path: str  # encoded
     envelope: dict[str, Any] | None  # the body; in a send, its message still lacks the part
     action: Any = None
     seals: Any = None
+    waits: bool = False
+
+    @property
+    def message(self) -> dict[str, Any]:
+        assert self.envelope
+        message: dict[str, Any] = self.envelope.get("params", self.envelope)["message"]
+        return message
 
 
 def rewrite(call: Call, path: str, body: bytes, upstream: Upstream) -> Rewritten:
@@ -48,29 +68,45 @@ def rewrite(call: Call, path: str, body: bytes, upstream: Upstream) -> Rewritten
     dialect = call.dialect
     if dialect.legacy and upstream.tenant:
         raise Malformed("A2A 0.3 cannot name this agent's tenant")
-    if path != (expected := _path(call, upstream)):
+    if path != (expected := _path(call, upstream, _id)):
         raise Malformed(f"this call is taken only at {expected}, by the paths in the gate's upstream settings")
     given = member(written, "params", dict) if dialect.rpc else written
     if member(given, "tenant", str) not in ((upstream.tenant,) if dialect.rpc else ("", upstream.tenant)):
         raise Malformed("the call does not name this gate's tenant")
     params: dict[str, Any] = {"tenant": upstream.tenant} if upstream.tenant and dialect.rpc else {}
-    action = seals = None
+    action, metadata = None, {}
     if call.sends:
         _only(given, "the request", "tenant", "message", "configuration", "metadata")
         _only(member(given, "metadata", dict), "the request's metadata", RECEIPT_SLOT, CALLER_SLOT)
-        params["message"], action, seals = _message(call, member(given, "message", dict))
+        params["message"], action, metadata = _message(call, member(given, "message", dict))
         if configuration := _configuration(member(given, "configuration", dict)):
             params["configuration"] = configuration
     else:
         _only(given, "the request", "tenant", "id", "name", *_DROPPED)
         if call.operation != EXTENDED_CARD and dialect.rpc:
             params["id"] = _id(call.task_id)
+    asked = action, metadata.get(SLOT), member(metadata, WAIT_SLOT, bool)
     if not dialect.rpc:
-        return Rewritten(quote(path, safe="/:"), params if call.sends else None, action, seals)
+        return Rewritten(quote(path, safe="/:"), params if call.sends else None, *asked)
     _only(written, "the call", "jsonrpc", "id", "method", "params")
     rpc_id = call.rpc_id if type(call.rpc_id) is int and abs(call.rpc_id) < 2**53 else _id(call.rpc_id)
     envelope = {"jsonrpc": "2.0", "id": rpc_id, "method": written["method"], "params": params}
-    return Rewritten(quote(path), envelope, action, seals)
+    return Rewritten(quote(path), envelope, *asked)
+
+
+def own_call(dialect: Dialect, operation: str, named: str, upstream: Upstream) -> tuple[Call, Rewritten]:
+    """A call that the gate makes for a waiting task. `named` is the id of the message to send, or else of the task."""
+    call = Call(dialect, operation, "", task_id="" if operation == SEND else named)
+    params: dict[str, Any] = {"tenant": upstream.tenant} if upstream.tenant and dialect.rpc else {}
+    if call.sends:
+        params["message"] = _bare_message(dialect, named)
+        params["configuration"] = {"blocking": False} if dialect.legacy else {"returnImmediately": True}
+    elif dialect.rpc:
+        params["id"] = named
+    path = quote(_path(call, upstream, lambda _: "\0"), safe="/:").replace("%00", quote(named, safe=""))
+    if dialect.rpc:
+        return call, Rewritten(path, {"jsonrpc": "2.0", "id": 1, "method": call.rpc_method, "params": params})
+    return call, Rewritten(path, None if operation == GET else params)
 
 
 def check_http(call: Call, method: str, query_names: Iterable[str], coding: str) -> None:
@@ -83,16 +119,14 @@ def check_http(call: Call, method: str, query_names: Iterable[str], coding: str)
 
 def body_with(rewritten: Rewritten, call: Call, verified_action: bytes) -> bytes:
     """The send that reaches the agent. Its one part holds the verified bytes themselves."""
-    assert rewritten.envelope
     data = canonical.with_spellings(verified_action)
     part = {"data": {"data": data} if call.dialect is REST_03 else data}
     part |= {"kind": "data"} if call.dialect is RPC_03 else {}
-    message = rewritten.envelope.get("params", rewritten.envelope)["message"]
-    message["content" if call.dialect is REST_03 else "parts"] = [part]
+    rewritten.message["content" if call.dialect is REST_03 else "parts"] = [part]
     return canonical.dumps(rewritten.envelope)
 
 
-def _path(call: Call, upstream: Upstream) -> str:
+def _path(call: Call, upstream: Upstream, written: Callable[[str], str]) -> str:
     root = upstream.rpc_path if call.dialect.rpc else upstream.rest_path
     if root is None:
         raise Malformed("this gate does not take calls in this binding")
@@ -100,14 +134,14 @@ def _path(call: Call, upstream: Upstream) -> str:
         return root
     route = "/card" if call.dialect.legacy and call.operation == EXTENDED_CARD else _REST_ROUTES[call.operation]
     prefix = "/v1" if call.dialect.legacy else f"/{upstream.tenant}" if upstream.tenant else ""
-    return root.rstrip("/") + prefix + (route.format(id=_id(call.task_id)) if "{id}" in route else route)
+    return root.rstrip("/") + prefix + (route.format(id=written(call.task_id)) if "{id}" in route else route)
 
 
-def _message(call: Call, message: dict[str, Any]) -> tuple[dict[str, Any], Any, Any]:
+def _message(call: Call, message: dict[str, Any]) -> tuple[dict[str, Any], Any, dict[str, Any]]:
     parts_name = "content" if call.dialect is REST_03 else "parts"
     _only(message, "the message", "messageId", "role", "kind", "metadata", parts_name)
     metadata, parts = member(message, "metadata", dict), objects(message, parts_name)
-    _only(metadata, "the message's metadata", SLOT, RECEIPT_SLOT)
+    _only(metadata, "the message's metadata", SLOT, WAIT_SLOT, RECEIPT_SLOT)
     if len(parts) != 1 or "data" not in parts[0] or parts[0].get("kind") not in (None, "data"):
         raise Malformed("a gated message has exactly one part, whose data is the action")
     _only(parts[0], "the part", "data", "kind", "mediaType")
@@ -115,8 +149,11 @@ def _message(call: Call, message: dict[str, Any]) -> tuple[dict[str, Any], Any, 
     if call.dialect is REST_03:
         _only(action, "the part's data", "data")
         action = member(action, "data", dict)
-    rebuilt = {"messageId": _wordless(member(message, "messageId", str)), "role": "ROLE_USER"}
-    return rebuilt | ({"kind": "message", "role": "user"} if call.dialect is RPC_03 else {}), action, metadata.get(SLOT)
+    return _bare_message(call.dialect, _wordless(member(message, "messageId", str))), action, metadata
+
+
+def _bare_message(dialect: Dialect, message_id: str) -> dict[str, Any]:
+    return {"messageId": message_id, "role": dialect.user_role} | ({"kind": "message"} if dialect is RPC_03 else {})
 
 
 def _configuration(given: dict[str, Any]) -> dict[str, bool]:
