@@ -74,7 +74,8 @@ def rewrite(call: Call, path: str, body: bytes, upstream: Upstream) -> Rewritten
     if member(given, "tenant", str) not in ((upstream.tenant,) if dialect.rpc else ("", upstream.tenant)):
         raise Malformed("the call does not name this gate's tenant")
     params: dict[str, Any] = {"tenant": upstream.tenant} if upstream.tenant and dialect.rpc else {}
-    action, metadata = None, {}
+    action = None
+    metadata: dict[str, Any] = {}
     if call.sends:
         _only(given, "the request", "tenant", "message", "configuration", "metadata")
         _only(member(given, "metadata", dict), "the request's metadata", RECEIPT_SLOT, CALLER_SLOT)

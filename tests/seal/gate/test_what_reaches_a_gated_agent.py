@@ -159,6 +159,8 @@ async def test_an_action_is_not_sent_again_when_a_reused_connection_breaks(scene
     received = []
 
     async def take(request):
+        if (await request.json())["method"] == "GetTask":  # the gate checks its path
+            return web.json_response({"jsonrpc": "2.0"})
         received.append((request.transport, await request.read()))
         if len(received) > 1:
             request.transport.close()
