@@ -67,6 +67,7 @@ createServer({ cert: readFileSync(cert), key: readFileSync(key) }, async (reques
     build();
     return response.end();
   }
+  if (world.silent) return;
   if (world.down.some((path) => url.pathname.startsWith(path))) return response.writeHead(503).end("down");
   if (url.pathname.startsWith("/interaction/")) return signIn(request, response, url.searchParams.get("who"));
   return serve(request, response);

@@ -47,6 +47,13 @@ def earlier_approvers(database: Database, action_id: str) -> list[Row]:
     return [accounts.approver(database, each) for each in decisions.waiting_approvers(database, action_id)]
 
 
+def awaiting_a_second(database: Database) -> list[str]:
+    """Everyone who comes by sign-on and has approved an action that still waits."""
+    query = """SELECT DISTINCT approver FROM actions JOIN reviews ON id = action JOIN approvers ON reference = approver
+        WHERE actions.state = 'pending' AND decision = 'approved' AND issuer IS NOT NULL"""
+    return [reference for (reference,) in database.execute(query)]
+
+
 def grant_for(settings: SignOnSettings, claims: Claims, person: Row | None) -> Grant | Denied:
     """The highest authority that the groups give. A person stays in their tenant while any group gives it."""
     named = claims.get(settings.groups_claim)

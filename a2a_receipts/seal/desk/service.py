@@ -57,10 +57,13 @@ class Desk:
         await self.run(lambda database: database.execute("UPDATE desk SET origin = ?", [self.origin]).rowcount)
         await self.run(self._sweep)
         async with self._notifier.delivering():
-            sweeping = asyncio.create_task(self._keep_sweeping())
+            tasks = [asyncio.create_task(self._keep_sweeping())]
+            if self.sign_on:
+                tasks.append(asyncio.create_task(self.sign_on.watch_waiting_approvals(self.alert)))
             yield
-            sweeping.cancel()
-            await asyncio.wait([sweeping])
+            for task in tasks:
+                task.cancel()
+            await asyncio.wait(tasks)
         await asyncio.to_thread(self._thread.shutdown)
         self._store.close()
 

@@ -16,7 +16,7 @@ from urllib.parse import parse_qsl
 
 from cryptography.fernet import Fernet, InvalidToken
 
-from ...base.errors import ConfigError
+from ...base.errors import ConfigError, ReceiptsError
 from . import accounts, members
 from .config import DeskLimits, SignOnSettings
 from .members import Claims, Disowned, ProviderFailing, Tokens, refused
@@ -95,6 +95,17 @@ class SignOn:
             else:
                 self._confirmed_at[reference] = asked_at
             return reason
+
+    async def watch_waiting_approvals(self, alert: Callable[[Alert | None], Awaitable[None]]) -> None:
+        """So that no page goes on counting an approval that has ended. A decision never relies on this."""
+        while True:
+            await asyncio.sleep(DeskLimits.groups_seconds)
+            with suppress(ReceiptsError):  # the desk's file, whose faults the sweep reports
+                for reference in await self._run(members.awaiting_a_second):
+                    try:
+                        await self.confirm(reference, 0)
+                    except Denied as denied:
+                        await alert(denied.alert)
 
     async def _ask_about(self, person: Row) -> str | None:
         try:

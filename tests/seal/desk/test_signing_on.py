@@ -5,6 +5,7 @@ import json
 import time
 import tomllib
 from dataclasses import replace
+from functools import partial
 
 import aiohttp
 import pytest
@@ -23,7 +24,7 @@ from a2a_receipts.base.encoding import b64url
 from a2a_receipts.base.errors import ConfigError, ReceiptsError
 from a2a_receipts.base.settings import build
 from a2a_receipts.cli.throwaway_tls import throwaway_tls
-from a2a_receipts.seal.desk import accounts
+from a2a_receipts.seal.desk import accounts, decisions
 from a2a_receipts.seal.desk.config import DeskConfig, DeskLimits, Grant, SignOnSettings
 
 SECRET = "a secret: with+odd%characters"
@@ -103,7 +104,7 @@ async def organisation(provider_process, office, monkeypatch):
     await organisation.start_desk()
     client = {"redirect_uri": f"{office.origin}/sign-on", "secret": SECRET, "method": "client_secret_basic"}
     await organisation.set(
-        **client, people={}, key=0, refresh_tokens=True, groups_in_id_token=False, down=[], replies={}
+        **client, people={}, key=0, refresh_tokens=True, groups_in_id_token=False, down=[], silent=False, replies={}
     )
     return organisation
 
@@ -163,6 +164,29 @@ async def test_a_first_approval_ends_with_its_persons_group_even_across_a_restar
     await first.sign_on()
     assert await state_of(office, parked) == "pending"
     assert await first.decide(parked) == {} and await state_of(office, parked) == "approved"
+
+
+async def test_a_waiting_approval_is_withdrawn_without_anyone_asking(organisation, office, monkeypatch):
+    first, parked = await organisation.member("first"), await office.ask(WIRE)
+    assert await first.decide(parked) == {}
+    waiting = partial(decisions.waiting_approvers, action_id=parked["id"])
+    assert await office.desk.run(waiting) == [first.reference]
+    await organisation.put("first")
+    monkeypatch.setattr(DeskLimits, "groups_seconds", 0.05)
+    await organisation.start_desk()
+    async with asyncio.timeout(30):
+        while await office.desk.run(waiting):
+            await asyncio.sleep(0.05)
+
+
+async def test_a_silent_provider_stops_reading_but_not_signing_out(organisation, office, monkeypatch):
+    lead = await organisation.member("lead")
+    await organisation.start_desk()
+    await organisation.set(silent=True)
+    monkeypatch.setattr(DeskLimits, "provider_seconds", 0.3)
+    assert await asyncio.gather(*(lead.call("me") for _ in range(3))) == ["SIGN_ON_UNAVAILABLE"] * 3
+    assert "did not answer within" in await operators_alerts(office)
+    assert (await lead.call("sign-out"), await lead.call("me")) == ({}, "SIGNED_OUT")
 
 
 async def test_a_first_approval_outlasts_a_sign_out_a_restart_and_a_new_signing_key(organisation, office):
