@@ -187,6 +187,8 @@ class _Call:
     def _failed(self, error: Exception) -> int:
         if isinstance(error, AgentError):
             problem, reply = error_in_words(error.reply), self.line.replies[-1]
+            if parked_by(reply) and not self._args.wait_for_approval:
+                problem += " With --wait-for-approval, this command does that."
             self.line.replies[-1] = reply._replace(body=without_secrets(reply.body, self._headers.values()))
         elif isinstance(error, TimeoutError) and self._awaited:
             problem = f"no decision came within {self._args.timeout:g} seconds; run this again to go on waiting"

@@ -1,4 +1,4 @@
-"""a2a-receipts desk, and its setup, invite, token, list and revoke"""
+"""a2a-receipts desk, and the commands that manage it"""
 
 import argparse
 import difflib
@@ -49,6 +49,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     invite.add_argument("--tenant", required=True, help="whose actions the person will see")
     invite.add_argument("--authority", required=True, type=int, help="from 1; compared with an action's min_authority")
     invite.add_argument("--label", default="", help="who it is; this stays at the desk, and is in no Seal")
+    again = command("replace-passkey", _replace_passkey, "end a sign-on approver's passkey, and invite them anew")
+    again.add_argument("--approver", required=True, metavar="REFERENCE")
     token = command("token", _token, "print a new token for a gate, which replaces its old one")
     token.add_argument("--tenant", required=True, help="as in the gate's settings")
     token.add_argument("--audience", required=True, help="as in the gate's settings")
@@ -113,7 +115,7 @@ def _settings_file(args: argparse.Namespace) -> Path | None:
         return Path(args.config)
     if _DEFAULT_CONFIG.exists():
         return _DEFAULT_CONFIG
-    has_own = "store" in args or DeskConfig.store.exists() or DeskConfig.identity.exists()
+    has_own = _given(args, "store", "identity") or DeskConfig.store.exists() or DeskConfig.identity.exists()
     return _CONFIG_FROM_SETUP if not has_own and _CONFIG_FROM_SETUP.is_file() else None
 
 
@@ -145,7 +147,7 @@ def _serve(args: argparse.Namespace, config: DeskConfig) -> None:
     folder = None if unnamed and not config.identity.exists() else config.identity
     if not (config.identity.exists() or is_in_environment(folder)):
         making = f"a2a-receipts init --did did:web:YOUR.DESK --dir {config.identity}"
-        raise ConfigError(f"the desk needs an identity of its own; make one with: {making}")
+        raise ConfigError(f"the desk needs an identity of its own; use `desk setup`, or make one with: {making}")
     identity = open_identity(folder)
     log_to_stderr(config.log_format, "info")
     run_desk(config, identity)
@@ -156,8 +158,8 @@ def _invite(args: argparse.Namespace, config: DeskConfig) -> None:
     with _opened(config, create=True) as database:
         known, has_gate = _tenants(database, config), bool(_audiences(database, args.tenant))
         reference, secret = accounts.invite(database, args.tenant, args.authority, args.label, seconds)
-        (last_served,) = database.execute("SELECT origin FROM desk").fetchone()
-    print(f"{last_served if last_served and not config.public_url else config.origin()}/enrol#{secret}")
+        link = _invitation_link(database, config, secret)
+    print(link)
     _tell(f"Whoever opens this first, before {timestamp(time.time() + seconds)}, becomes the approver {reference}.")
     # Only a warning: scripts invite people to a new tenant before they make its gate's token.
     if not has_gate and (others := [each for each in known if each != args.tenant]):
@@ -165,6 +167,20 @@ def _invite(args: argparse.Namespace, config: DeskConfig) -> None:
         _tell(_instead(args.tenant, others, "The desk's other tenants"))
         named = [word for flag, path in _given(args, "config", "store").items() for word in (f"--{flag}", str(path))]
         _tell(f"To withdraw the invitation: a2a-receipts desk revoke {shlex.join([*named, '--approver', reference])}")
+
+
+def _replace_passkey(args: argparse.Namespace, config: DeskConfig) -> None:
+    seconds = config.limits.invitation_seconds
+    with _opened(config) as database:
+        secret = accounts.invite_again(database, printable(args.approver.strip()), seconds)
+        link = _invitation_link(database, config, secret)
+    print(link)
+    _tell(f"Their old passkey no longer works. This link enrols a new one, before {timestamp(time.time() + seconds)}.")
+
+
+def _invitation_link(database: Database, config: DeskConfig, secret: str) -> str:
+    (last_served,) = database.execute("SELECT origin FROM desk").fetchone()
+    return f"{last_served if last_served and not config.public_url else config.origin()}/enrol#{secret}"
 
 
 def _token(args: argparse.Namespace, config: DeskConfig) -> None:

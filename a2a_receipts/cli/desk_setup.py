@@ -17,7 +17,7 @@ from ..seal.format.keys import ALG
 from ..signing.folder import Stored
 from ..signing.keystore import KeyStore
 from . import setup_texts as texts
-from .setup_plan import Plan, did_at, plan_from
+from .setup_plan import IDENTITY, Plan, did_at, plan_from
 
 
 def set_up(args: argparse.Namespace) -> None:
@@ -67,7 +67,7 @@ def _write(plan: Plan, label: str, undo: ExitStack) -> tuple[Stored, str]:
 
 def _identity(folder: Path, home: Path, did: str, undo: ExitStack) -> Stored:
     """One is made only in `home`, where git ignores it. So a mistyped --identity does not pass for a new one."""
-    if os.path.lexists(folder) or folder.parent != home:
+    if os.path.lexists(folder) or folder != home / IDENTITY:
         return KeyStore(folder).read()
     folder.mkdir()
     undo.callback(shutil.rmtree, folder)

@@ -13,6 +13,7 @@ from ..seal.config import tls_context
 from ..seal.desk.config import DeskConfig, require_names
 from .call_card import http_url
 
+IDENTITY = "identity"
 _LOOPBACK = "127.0.0.1"
 
 
@@ -60,8 +61,8 @@ def plan_from(args: argparse.Namespace) -> Plan:
     plan = Plan(
         desk_folder=desk_folder,
         gate_folder=gate_folder,
-        desk_identity=args.identity or desk_folder / "identity",
-        agent_identity=args.agent_identity or gate_folder / "identity",
+        desk_identity=args.identity or desk_folder / IDENTITY,
+        agent_identity=args.agent_identity or gate_folder / IDENTITY,
         desk_url=desk.origin(),
         desk_listen=desk.listen,
         desk_tls=desk.tls,

@@ -41,8 +41,12 @@ def set_up(*flags):
     return run("desk", "setup", *UPSTREAM, *flags)
 
 
+def words_of(command):
+    return shlex.split(command.replace("\\\n", ""))[1:]
+
+
 def as_typed(command):
-    done = run(*shlex.split(command.replace("\\\n", ""))[1:])
+    done = run(*words_of(command))
     assert done.code == 0, done.err
     return done
 
@@ -102,7 +106,10 @@ async def test_the_printed_steps_lead_to_an_approved_action_that_runs():
         person = await approver(stack, output)
         assert await person.enrol() == {}
 
-        async with asking(ask.replace("A-17", "B-1")) as (call, parked):
+        other = ask.replace("A-17", "B-1")
+        hasty = await asyncio.to_thread(run, *words_of(other.replace("--wait-for-approval", "")))
+        assert hasty.code == 1 and "With --wait-for-approval" in hasty.err
+        async with asking(other) as (call, parked):
             await person.decide(parked, "refused")
             assert b"a person refused the action" in await call.stderr.read() and await call.wait() == 1
         async with asking(f"{ask} --save call.json") as (call, parked):
@@ -149,6 +156,7 @@ async def test_over_https_with_a_private_ca_and_then_with_fetched_keys(tmp_path)
                 async with asking(ask) as (call, parked):
                     await person.decide(parked)
                     assert await call.wait() == 0, await call.stderr.read()
+            assert run("keys", "rotate", "--dir", "desk/identity").code == 0  # which a gate that fetches keys follows
             settings = Path("gate/gate.toml")
             settings.write_text(re.sub(r"(?m)^keys = .*", "", settings.read_text()))
         assert agent.output.count("Refunded") == 2
@@ -240,6 +248,7 @@ def test_nothing_is_overwritten(taken):
         (["--tls-cert", "cert.pem", "--tls-key", "key.pem"], "cert.pem"),
         (["--ca-file", "ca.pem"], "ca.pem"),
         (["--identity", "mistyped"], "mistyped"),
+        (["--agent-identity", "new/place/gate/mistyped"], "mistyped"),
         (["--identity", "new/place/gate/key"], "neither may lie in the other"),
         (["--identity", "quantum", "--agent-identity", "quantum"], "neither may lie in the other"),
         (["--identity", "quantum"], "Ed25519"),
