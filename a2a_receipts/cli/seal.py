@@ -91,13 +91,14 @@ def _in_words(path: Path, verdict: SealVerdict) -> str:
 
 
 def _drill(args: argparse.Namespace) -> int:
-    registry = load_gate_config(args.registry).actions if args.registry else REGISTRY
+    config = load_gate_config(args.registry) if args.registry else None
+    registry, without_seal = (config.actions, config.actions_without_seal) if config else (REGISTRY, ())
     if not registry:
         raise ConfigError(f"{args.registry} has no actions to drill")
     kinds = STANDARD + EXTENDED if args.extended else STANDARD
 
     async def collect() -> list[drill.Outcome]:
-        return [outcome async for outcome in drill.outcomes(registry, kinds)]
+        return [outcome async for outcome in drill.outcomes(registry, kinds, without_seal)]
 
     level = telemetry.log.level
     telemetry.log.setLevel(logging.CRITICAL)  # the gate logs each refusal, and here refusals are the point

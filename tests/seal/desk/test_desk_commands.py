@@ -126,3 +126,17 @@ def test_a_token_for_a_mistyped_gate_does_not_claim_to_end_the_old_one():
     assert "no longer works" in token("acme", "payments")
     for told, meant in ((token("acme", "paymnets"), "payments"), (token("acm", "payments"), "acme")):
         assert f'Did you mean "{meant}"?' in told and "replaces no earlier token" in told
+
+
+async def test_only_a_sign_on_approvers_passkey_is_replaced(office):
+    from support.desks import Person
+
+    lost = await office.person()
+    refused = await desk("replace-passkey", "--approver", lost.reference)
+    assert refused.code == 2 and "single sign-on" in refused.err
+    assert (await desk("replace-passkey", "--approver", "nobody")).code == 2
+    by_sign_on = "UPDATE approvers SET issuer = 'https://id.example', subject = 'lead'"
+    await office.desk.run(lambda database: database.execute(by_sign_on).rowcount)
+    link = (await desk("replace-passkey", "--approver", lost.reference)).out.strip()
+    assert await lost.with_passkey("sign-in") == "UNKNOWN_PASSKEY"
+    assert await Person(office, lost.reference, link.removeprefix(f"{office.origin}/enrol#")).enrol() == {}

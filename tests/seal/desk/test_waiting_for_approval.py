@@ -17,7 +17,7 @@ from yarl import URL
 from a2a_receipts.cli.call_approval import approving_seals, collect, parked_by
 from a2a_receipts.cli.call_card import CallFailed
 from a2a_receipts.evidence.exchange import Reply
-from a2a_receipts.seal.gate.guard import BLOCKED
+from a2a_receipts.seal.gate.refusals import BLOCKED
 from a2a_receipts.wire.dialects import REST_03, REST_1, RPC_03, RPC_1
 from a2a_receipts.wire.refusals import error_reply
 
