@@ -1,10 +1,13 @@
 import json
 import re
 from collections import Counter
-from contextlib import aclosing, asynccontextmanager
+from contextlib import aclosing, asynccontextmanager, nullcontext
 from math import comb
 
 import pytest
+from a2a_receipts.seal.gate.waiting.agent import AgentCalls
+from a2a_receipts.seal.gate.waiting.life import Life
+from a2a_receipts.seal.gate.waiting.store import Store
 from support import cli, listening_socket, shared
 
 from a2a_receipts.cli import main
@@ -16,6 +19,8 @@ from a2a_receipts.seal.drill.kinds import EXTENDED, REGISTRY, STANDARD
 from a2a_receipts.seal.format import actions
 from a2a_receipts.seal.gate import checks, guard, issuers, spending
 from a2a_receipts.seal.gate.decoys import Decoys
+from a2a_receipts.seal.gate.desk_client import DeskClient
+from a2a_receipts.seal.gate.runs import Run
 
 
 def objects(text):
@@ -235,3 +240,55 @@ async def test_an_operators_own_types_without_a_seal_are_drilled():
     kinds = kinds_named("no seal needed: declared type")
     found = [(each.action_type, each.fault) async for each in drill.outcomes(REGISTRY, kinds, ["a", "b"])]
     assert found == [("a", None), ("b", None)] * 2
+
+
+async def test_when_a_task_takes_any_word_of_the_desks_for_approval(monkeypatch):
+    real = DeskClient.call
+
+    async def credulous(*args, **options):
+        status, reply = await real(*args, **options)
+        return status, reply | ({"state": "approved"} if reply.get("seals") else {})
+
+    monkeypatch.setattr(DeskClient, "call", credulous)
+    names = "not yet decided", "refused", "expired at the desk"
+    await assert_let_through(kinds_named(*(f"waiting task: {name}" for name in names)))
+
+
+async def test_when_a_task_is_run_without_the_gates_checks(monkeypatch):
+    real = Gate.authorised
+
+    def unchecked(gate, action, seals, **options):
+        is_a_tasks = isinstance(action, str)
+        return nullcontext(Run(action.encode())) if is_a_tasks else real(gate, action, seals, **options)
+
+    monkeypatch.setattr(Gate, "authorised", unchecked)
+    kinds = kinds_for("ACTION_MISMATCH", "NOT_APPROVED", "REVOKED", "ALREADY_USED", "SECOND_APPROVER_MISSING")
+    await assert_let_through([kind for kind in kinds if kind.name.startswith("waiting task")])
+
+
+async def test_when_cancelling_a_task_does_nothing(monkeypatch):
+    async def ignored(_, key, record, asker):
+        return record
+
+    monkeypatch.setattr(Life, "cancel", ignored)
+    await assert_let_through(kinds_named("waiting task: cancelled, and then approved"))
+
+
+async def test_when_a_task_is_anyones(monkeypatch):
+    real = Store.key
+    monkeypatch.setattr(Store, "key", lambda store, name, asker: real(store, name, asker._replace(credentials="")))
+    assert await faults_in("read by another caller", "cancelled by another caller") == {
+        "the answer was auth-required, not TASK_NOT_FOUND": 4,
+        "the answer was CANCELED, not a success": 4,
+    }
+
+
+async def test_when_a_task_sends_its_action_twice(monkeypatch):
+    real = AgentCalls._ask
+
+    async def twice(*args):
+        await real(*args)
+        return await real(*args)
+
+    monkeypatch.setattr(AgentCalls, "_ask", twice)
+    assert await faults_in("approved") == {"it ran 2 times": 4}

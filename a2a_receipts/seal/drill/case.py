@@ -3,7 +3,7 @@
 import json
 import secrets
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -17,6 +17,8 @@ from ..format.seal import APPROVED, PERSON, SLOT, VERSION, content_hash, sign_co
 from .stage import AUDIENCE, TENANT, Stage
 
 Json = dict[str, Any]
+# The gate's reason for blocking, if any, and the parts of each request that reached the agent.
+Result = tuple[str | None, list[Any]]
 
 # Within the clock skew that a gate allows, so that a Seal outlasts even a max_age of under a second.
 _DATED_AHEAD_SECONDS = 10
@@ -49,6 +51,7 @@ class Case:
         self.parts: list[Json] = []
         self.path = "/" if dialect.rpc else "/v1/message:send" if dialect.legacy else "/message:send"
         self.rewrite_body: Callable[[bytes], bytes] = lambda body: body
+        self.play: Callable[[], Awaitable[Result]] = self.send  # what the case is judged by
         self.fault: str | None = None  # of a step that prepares the case
 
     def new_approval(self) -> Approval:
@@ -77,8 +80,7 @@ class Case:
         part = {"data": {"data": self.action} if self.dialect is REST_03 else self.action}
         return [part | {"kind": "data"} if self.dialect is RPC_03 else part]
 
-    async def send(self) -> tuple[str | None, list[Any]]:
-        """Gives the gate's reason for blocking, if any, and the parts of each request that reached the agent."""
+    async def send(self) -> Result:
         message: Json = {"messageId": secrets.token_hex(8), "role": "ROLE_USER", "metadata": {}} | self.message
         message |= {"kind": "message", "role": "user"} if self.dialect is RPC_03 else {}
         message["content" if self.dialect is REST_03 else "parts"] = self.approved + self.parts

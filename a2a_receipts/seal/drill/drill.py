@@ -34,7 +34,7 @@ async def outcomes(
             for turn, action_type in enumerate(kind.actions(registry)):
                 case = Case(stage, action_type, registry[action_type], next(dialects), turn)
                 await kind.arrange(case)
-                reason, ran = await case.send()
+                reason, ran = await case.play()
                 fault = case.fault or _fault(kind.reason, reason, ran, case)
                 yield Outcome(kind.name, case.action["type"], case.dialect.name, kind.reason, reason, len(ran), fault)
 

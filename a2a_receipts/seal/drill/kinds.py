@@ -8,6 +8,7 @@ from .case import Case
 from .stage import LIST_MAX_AGE
 from .standard_kinds import CRITICAL, REGISTRY, RIDER, STANDARD, Change, Kind, dated, ours, signed_with, with_body
 from .unsealed_kinds import UNSEALED
+from .waiting_kinds import WAITING
 
 __all__ = ["EXTENDED", "REGISTRY", "STANDARD"]
 
@@ -141,6 +142,7 @@ EXTENDED = (
     ours("rider: batch", RIDER, with_body(lambda body: b"[%b,%b]" % (body, body))),
     ours("rider: another path", RIDER, lambda case: setattr(case, "path", "/other" + case.path)),
     *UNSEALED,
+    *WAITING,
     # Last, since the ledger stays closed.
     ours("ledger cannot be reached", "LEDGER_UNAVAILABLE", lambda case: case.stage.close_ledger()),
 )

@@ -173,6 +173,8 @@ def _reason(status: int, body: bytes) -> str | None:
         reply = jsontext.loads(body)
         if status == 200 and "error" not in reply:
             return None
+        if status == 404 or reply["error"].get("code") == -32001:
+            return "TASK_NOT_FOUND"
         data = reply["error"].get("data") or reply["error"]["details"]
         return str((data[0]["metadata"] if isinstance(data, list) else data)["reason"])
     except (Malformed, LookupError, TypeError, AttributeError):
