@@ -5,9 +5,6 @@ from contextlib import aclosing, asynccontextmanager, nullcontext
 from math import comb
 
 import pytest
-from a2a_receipts.seal.gate.waiting.agent import AgentCalls
-from a2a_receipts.seal.gate.waiting.life import Life
-from a2a_receipts.seal.gate.waiting.store import Store
 from support import cli, listening_socket, shared
 
 from a2a_receipts.cli import main
@@ -21,6 +18,9 @@ from a2a_receipts.seal.gate import checks, guard, issuers, spending
 from a2a_receipts.seal.gate.decoys import Decoys
 from a2a_receipts.seal.gate.desk_client import DeskClient
 from a2a_receipts.seal.gate.runs import Run
+from a2a_receipts.seal.gate.waiting.agent import AgentCalls
+from a2a_receipts.seal.gate.waiting.life import Life
+from a2a_receipts.seal.gate.waiting.store import Store
 
 
 def objects(text):
