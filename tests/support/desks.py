@@ -2,6 +2,7 @@
 
 import json
 import secrets
+import time
 from contextlib import AsyncExitStack
 from functools import partial
 from hashlib import sha256
@@ -9,7 +10,7 @@ from hashlib import sha256
 import cbor2
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from a2a_receipts.base.encoding import b64url
+from a2a_receipts.base.encoding import b64url, timestamp
 from a2a_receipts.base.listening import bind
 from a2a_receipts.seal.desk import accounts
 from a2a_receipts.seal.desk.config import DeskConfig, DeskLimits
@@ -70,17 +71,26 @@ class Office:
             facts = (await response.json())["error"]["data"][0]["metadata"]
         return facts | {"id": facts.get("approval_url", "").rpartition("/")[2]}
 
-    async def as_gate(self, path, body, token=None):
-        headers = {"Authorization": f"Bearer {token or self.token}", "Connection": "close"}
+    async def as_gate(self, path, body, token=None, headers=None):
+        headers = {"Authorization": f"Bearer {token or self.token}", "Connection": "close"} | (headers or {})
         async with self.http.post(self.url + path, json=body, headers=headers) as response:
             return await response.json()
 
-    async def park(self, number, source, token=None, **changed):
+    async def park(self, number, source, token=None, parked_with=None, **changed):
         """As a gate would, for a caller at `source`."""
         request = {"tenant": "acme", "audience": "payments", "source": source, "caller": ""}
         request["rule"] = {"tier": "low", "min_authority": 1, "max_age": 60}
         request["action"] = f'{{"payload":{number},"type":"refund"}}'
-        return await self.as_gate("/gate/actions", request | changed, token)
+        headers = {} if parked_with is None else {"Parked-With": json.dumps(parked_with)}
+        reply = await self.as_gate("/gate/actions", request | changed, token, headers)
+        return reply | {"id": reply.get("approval_url", "").rpartition("/")[2]}
+
+    async def report(self, parked, state="answered", token=None, **changed):
+        """Collects an action's Seals, or takes `seal_ids`, and reports their use as a gate would."""
+        report = {"run_version": 1, "run_id": f"run-{parked['id']}", "state": state, "at": timestamp(time.time())}
+        if "seal_ids" not in changed:
+            report["seal_ids"] = [json.loads(each["seal"])["seal_id"] for each in await self.seals(parked)]
+        return await self.as_gate("/gate/runs", report | changed, token)
 
     async def get(self, url):
         async with self.http.get(url, headers={"Connection": "close"}) as response:
@@ -142,9 +152,12 @@ class Person:
             return asked
         return await self.call(path, credential=self.answer(asked["options"]), **body)
 
-    async def decide(self, parked, decision="approved"):
+    async def decide(self, parked, decision="approved", **more):
         await self.call("show", action=parked["id"])
-        return await self.with_passkey("decide", action=parked["id"], decision=decision)
+        return await self.with_passkey("decide", action=parked["id"], decision=decision, **more)
+
+    async def status(self, parked):
+        return await self.call("status", action=parked["id"])
 
     async def rows(self, name, page=0):
         return (await self.call("list", name=name, page=page))["rows"]

@@ -1,3 +1,5 @@
+import time
+
 import pytest
 from support.sealing import sealing_scene
 
@@ -9,3 +11,14 @@ async def office(tmp_path, identity, monkeypatch):
 
     async with sealing_scene(tmp_path, identity) as scene:
         yield await Office(scene, monkeypatch).open()
+
+
+@pytest.fixture
+def later(monkeypatch):
+    """Moves the clock on."""
+
+    def by(seconds):
+        now = time.time
+        monkeypatch.setattr(time, "time", lambda: now() + seconds)
+
+    return by

@@ -1,6 +1,5 @@
 import asyncio
 import json
-import time
 
 import pytest
 from support.sealing import REFUND, WIRE
@@ -16,17 +15,6 @@ from a2a_receipts.seal.revocations import read_revocations
 from a2a_receipts.signing.keystore import KeyStore
 
 OTHER = {"type": "refund", "payload": {"cents": 1}}
-
-
-@pytest.fixture
-def later(monkeypatch):
-    """Moves the clock on."""
-
-    def by(seconds):
-        now = time.time
-        monkeypatch.setattr(time, "time", lambda: now() + seconds)
-
-    return by
 
 
 async def shown(office, person, action=REFUND, **options):
