@@ -203,13 +203,32 @@ async def test_history_seconds(over, office, clock):
     assert len(await person.rows("history")) == 1 - over
 
 
-async def test_an_expired_action_that_nobody_opened_is_kept_for_an_hour(over, office, clock):
-    action = await parked(office)
-    clock.now += HOUR
-    assert (await office.get(action["collect_url"]))[0] == 410
-    clock.now += HOUR + over
-    await office.start()
-    assert (await office.get(action["collect_url"]))[0] == [410, 404][over]
+async def test_actions_that_ended_unopened_are_kept_up_to_parked_per_gate(over, office, clock):
+    oldest = await parked(office)
+    for number in range(2, 6 + over):
+        clock.now += 1
+        await office.park(number, "a")
+    clock.now += DAY
+    await office.start(parked_per_gate=5)
+    assert (await office.get(oldest["collect_url"]))[0] == [410, 404][over]
+
+
+async def test_content_seconds(over, office, clock):
+    person, _ = await approved(office)
+    clock.now += 30 * DAY - 1 + over
+    await person.with_passkey("sign-in")
+    assert (await person.rows("history"))[0]["erased"] == over
+
+
+async def test_reason_chars(over, office):
+    person, action = await office.person(), await parked(office)
+    assert await person.decide(action, "refused", reason="é" * (500 + over)) == [{}, "BAD_REQUEST"][over]
+
+
+async def test_picked_fields_and_their_length(over, office):
+    await office.park(f'{{"to":"{"é" * (98 + over)}"}}', "a", parked_with={"show": ["to"] * (8 + over)})
+    (row,) = await (await office.person()).rows("pending")
+    assert [field["state"] for field in row["fields"]] == [["shown", "long"][over]] * 8
 
 
 async def test_a_revoked_seal_is_listed_for_a_day_past_its_expiry(over, office, clock):
