@@ -116,7 +116,8 @@ async def test_excluded_passkeys(over, office):
     def enrol_colleagues(database):
         for number in range(64 + over):
             _, secret = accounts.invite(database, "acme", 1, "", 60)
-            accounts.enrol(database, accounts.invited_with(database, secret), bytes([number]), bytes([number]), 0)
+            passkey = accounts.Passkey(bytes([number]), bytes([number]), 0, "")
+            accounts.enrol(database, accounts.invited_with(database, secret), passkey, "active")
 
     await office.desk.run(enrol_colleagues)
     person = Person(office, *await office.invite())
@@ -163,7 +164,7 @@ async def test_challenge_seconds(over, office, clock):
     person = await office.person()
     answer = person.answer(await person.options("sign-in"))
     clock.now += 299 + over
-    assert await person.call("sign-in", credential=answer) == [{}, "PASSKEY_REFUSED"][over]
+    assert await person.call("sign-in", credential=answer) == [{}, "PASSKEY_LATE"][over]
 
 
 async def test_session_seconds(over, office, clock):
@@ -226,7 +227,9 @@ async def test_reason_chars(over, office):
 
 
 async def test_picked_fields_and_their_length(over, office):
-    await office.park(f'{{"to":"{"é" * (98 + over)}"}}', "a", parked_with={"show": ["to"] * (8 + over)})
+    await office.park(
+        json.dumps({"to": "é" * (98 + over)}, separators=(",", ":")), "a", parked_with={"show": ["to"] * (8 + over)}
+    )
     (row,) = await (await office.person()).rows("pending")
     assert [field["state"] for field in row["fields"]] == [["shown", "long"][over]] * 8
 

@@ -4,7 +4,6 @@ import unicodedata
 from collections.abc import Sequence
 from typing import Any
 
-from ..format import canonical
 from .config import DeskLimits
 from .visible import on_one_line, pieces
 
@@ -17,10 +16,10 @@ def pick_fields(payload: Any, paths: Sequence[str]) -> list[dict[str, Any]]:
     fields = []
     for path in paths[:_FIELDS]:
         state, value = _look_up(payload, path.split("."))
-        if state == SHOWN and len(canonical.dumps(value).decode()) > _VALUE_CHARS:
-            state = LONG
-        name = pieces(path[: DeskLimits.name_chars])
-        fields.append({"name": name, "state": state, "value": on_one_line(value) if state == SHOWN else None})
+        shown = on_one_line(value) if state == SHOWN else None
+        if shown and sum(len(text) for _, text in shown) > _VALUE_CHARS:
+            state, shown = LONG, None
+        fields.append({"name": pieces(path[: DeskLimits.name_chars]), "state": state, "value": shown})
     return fields
 
 

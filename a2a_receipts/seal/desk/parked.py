@@ -26,8 +26,9 @@ def content_of(database: Database, action: Row) -> bytes | None:
 
 
 def end(database: Database, action_id: str, state: str, expires_at: float) -> None:
+    ended_at = expires_at if state == "expired" else time.time()  # the desk may have been down when it expired
     ending = "UPDATE actions SET state = ?, ended_at = ?, expires_at = ? WHERE id = ?"
-    database.execute(ending, [state, time.time(), expires_at, action_id])
+    database.execute(ending, [state, ended_at, expires_at, action_id])
 
 
 def refusal_of(database: Database, action: Row) -> Row | None:

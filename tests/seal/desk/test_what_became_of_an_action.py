@@ -146,7 +146,7 @@ async def test_asking_again_after_a_revocation_gives_live_links(office, kind):
 async def test_a_refusal_ends_its_twins_and_no_others(office):
     person, outsider = await office.person(), await office.person("other")
     unused, waiting, refused, used = [await office.ask(headers={"Authorization": who}) for who in "abcd"]
-    content = json.dumps(REFUND, sort_keys=True, separators=(",", ":"), ensure_ascii=False)
+    content = json.dumps(REFUND, sort_keys=True, separators=(",", ":"))
     token, foreign = await office.new_token("acme", "payroll"), await office.new_token("other", "payments")
     elsewhere = await office.park(0, "a", token, audience="payroll", action=content)
     theirs, different = await office.park(0, "a", foreign, tenant="other", action=content), await office.ask(WIRE)
