@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import re
 import ssl
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import aclosing, nullcontext
@@ -66,6 +67,7 @@ class Relay:
         self._move = partial(move_interfaces, upstream=str(upstream), public_url=public_url)
         self._upstream_tls = upstream_tls
         self.trust_forwarded = trust_forwarded
+        self.guards_tasks: re.Pattern[str] | None = None  # the ids of tasks that a guard has, and not the agent
         self._agent: Upstream
         self._left_calls = 0  # whose callers have gone
 
@@ -202,6 +204,8 @@ class Relay:
             raise web.HTTPBadRequest(text="The request's body is not well-formed HTTP.") from None
 
     def ask_as_operator(self, own: CIMultiDict[str], method: str, path: str, body: bytes | None) -> Awaitable[bytes]:
+        if self.guards_tasks and self.guards_tasks.search(path if body is None else body.decode()):
+            raise Malformed("it is the gate's own task, which only its caller's next request can reach")
         sent = header_rules.for_agent(own, "unknown", self._public, trust_forwarded=False)
         return self.ask(sent, "", method, path, body)
 

@@ -48,6 +48,7 @@ class GateGuard:
 
     @asynccontextmanager
     async def watching(self, relay: Relay) -> AsyncIterator[None]:
+        relay.guards_tasks = TASK_ID
         async with self._gate, AsyncExitStack() as stack:
             await self._agent_paths.check_at_start(relay)
             if self._parking:

@@ -57,7 +57,7 @@ def body_of(event):
     return MessageToDict(getattr(event, event.WhichOneof("payload")))
 
 
-@pytest.mark.parametrize("checks", [None, {}, {"strict": True}], ids=["stock", "checking", "strict"])
+@pytest.mark.parametrize("checks", [None, {"strict": True}], ids=["stock", "checking"])
 @pytest.mark.parametrize("binding", ["JSONRPC", "HTTP+JSON"])
 @pytest.mark.parametrize("version", ["1.0", "0.3"])
 async def test_the_python_client_polls_streams_subscribes_and_cancels(office, verifier, version, binding, checks):

@@ -65,12 +65,16 @@ class Life:
     async def cancel(self, key: Key, record: Record, asker: Asker) -> Record | None:
         """Gives the task as it then stands, which is not cancelled if that came too late."""
         if record.stage == WAITING and await self._store.swap(key, record, record.ended("CANCELED")):
-            with suppress(DeskUnreachable, TimeoutError):  # it only spares a person a needless decision
-                async with asyncio.timeout(_PATIENCE_SECONDS):
-                    await self._desk.call("DELETE", record.collect_path)
+            await self.withdraw(record)
         elif record.stage == SENT and (after := await self._agent.about_task(record, asker, CANCEL)):
             await self._store.swap(key, record, after)
         return await self._store.load(key)
+
+    async def withdraw(self, record: Record) -> None:
+        """It only spares a person a needless decision, so it may fail."""
+        with suppress(DeskUnreachable, TimeoutError):
+            async with asyncio.timeout(_PATIENCE_SECONDS):
+                await self._desk.call("DELETE", record.collect_path)
 
     async def aclose(self) -> None:
         """An action that is on its way gets a moment to be answered."""

@@ -80,6 +80,7 @@ class TaskReplies:
             deadline=time.time() + KEPT_SECONDS,  # the desk ends it long before, unless that cannot be reached
         )
         if not await self._store.add(key, record):
+            await self._life.withdraw(record)
             return to_response(BUSY._replace(message="Too many tasks are waiting. A retry may help.").reply(call))
         return await self._show(request, exchange, key, record, asker)
 
