@@ -11,7 +11,7 @@ from support.callers import DIALECTS, Caller, parse
 from support.command_line import run
 from support.scripted_agent import Answer
 from support.sealing import REFUND, WIRE, eventually, outcome_of
-from support.waiting import Waiter, claimed, waiting_call, words_of
+from support.waiting import Waiter, claimed, parked_at, waiting_call, words_of
 
 from a2a_receipts import Identity, Limits
 from a2a_receipts.seal.gate.waiting import agent, life, replies, store
@@ -186,7 +186,7 @@ async def test_a_refusal_gives_its_reason(waiter, verifier):
 async def test_expiry_revocation_and_a_desk_that_forgot_each_end_it(waiter):
     revoked, forgotten = await approved(waiter), await waiter.begin(WIRE)
     other = await waiter.office.person()
-    assert isinstance(await other.with_passkey("revoke", approver=waiter.person.reference), dict)
+    assert isinstance(await other.with_passkey("revoke", kind="approver", name=waiter.person.reference), dict)
     assert ending(await waiter.end_of(revoked)) == ("REJECTED", "REVOKED")
     await waiter.office.start(parked_seconds=0.05)
     assert ending(await waiter.end_of(await waiter.begin())) == ("FAILED", "APPROVAL_EXPIRED")
@@ -286,3 +286,32 @@ async def test_records_streams_and_watching_are_bounded(waiter, eager, monkeypat
     assert reply["code"] == -32001 and waiter.agent.ran == RAN
     await waiter.another_gate()
     await eventually(lambda: not rows(waiter.scene.ledger, "SELECT 1 FROM a2a_records WHERE kind = 'seal-task/1'"))
+
+
+async def test_a_large_answer_is_shown_only_where_there_is_room(waiter, verifier):
+    async def says_much(turn):
+        turn.chunk("x" * 3_000_000)
+        turn.status("COMPLETED")
+
+    waiter.agent.script = says_much
+    end = await waiter.end_of(await approved(waiter))
+    assert len(end["artifacts"][0]["parts"][0]["text"]) == 3_000_000 and await verifier.verify_task(end)
+    await waiter.another_gate(limits=Limits(in_flight_bytes=16 * 2**20))
+    assert "Too many large bodies" in (await waiter.call("get", end))["message"]
+
+
+@pytest.mark.parametrize("path", ["/rpc", "/north/message:send"])
+async def test_a_tenants_task_reaches_the_desks_history_and_passes_verify(waiter, eager, identity, tmp_path, path):
+    await waiter.another_gate(upstream='tenant = "north"')
+    _, body = waiting_call(dialect="1.0-jsonrpc" if path == "/rpc" else "1.0-rest")
+    body.get("params", body)["tenant"] = "north"
+    await waiter.decide(task := await waiter.scene.post(path, body))
+    parked = parked_at(words_of(task))["id"]
+    async with asyncio.timeout(20):
+        while "RELAYED" not in json.dumps(await waiter.person.call("show", action=parked)):
+            await asyncio.sleep(0.05)
+    end = await waiter.scene.post(f"/north/tasks/{task['id']}", None, method="GET")
+    assert len(claimed(end, "a2a.seal")) == len(claimed(end, "a2a.request")) == 1
+    (saved := tmp_path / "task.json").write_text(json.dumps(end))
+    (documents := tmp_path / "documents.json").write_text(json.dumps({DID: identity.document}))
+    assert (await asyncio.to_thread(run, "verify", saved, "--did-documents", documents)).code == 0

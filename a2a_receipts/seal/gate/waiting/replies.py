@@ -12,6 +12,7 @@ from aiohttp import web
 from ....adapters.aiohttp.server import to_response
 from ....base.errors import Malformed
 from ....proxy.relay import Relay
+from ....runtime.budget import Room
 from ....runtime.exchange import Exchange
 from ....wire.calls import CANCEL, GET, Call
 from ....wire.dialects import DIALECTS
@@ -24,7 +25,7 @@ from ..gate import Gate
 from ..paths import AgentPaths
 from ..requests import Asker, Rewritten, own_call
 from . import shown, signing
-from .agent import AgentCalls
+from .agent import ANSWER_BYTES, AgentCalls
 from .life import Life, in_background
 from .store import ENDED, KEPT_SECONDS, SENDING, TASK_ID, WAITING, Key, Record, Store
 
@@ -86,8 +87,12 @@ class TaskReplies:
 
     async def answer(self, request: web.Request, exchange: Exchange, asker: Asker) -> web.StreamResponse:
         """For a call that gets, cancels or subscribes to a task of ours. No such call reaches the agent as it is."""
+        with Room(self._gate.limits, ANSWER_BYTES) as room:
+            return await self._answer(request, exchange, asker, room)
+
+    async def _answer(self, request: web.Request, exchange: Exchange, asker: Asker, room: Room) -> web.StreamResponse:
         call, key = exchange.call, self._store.key(exchange.call.task_id, asker)
-        if record := await self._store.load(key):
+        if record := await self._store.load(key, room):
             if call.dialect.states is not DIALECTS[record.dialect].states:
                 raise Malformed(f"this task began in {record.dialect}, and is shown only in that encoding")
             record = await (self._life.cancel if call.operation == CANCEL else self._life.advance)(key, record, asker)

@@ -29,8 +29,13 @@ def task_context(relay: Relay, task_id: str, tenant: str, caller: str | None = N
 
 async def reply(relay: Relay, request: web.Request, exchange: Exchange, body: bytes) -> web.StreamResponse:
     headers = _headers("application/a2a+json" if exchange.call.dialect is REST_1 else "application/json")
-    body = await exchange.rewrite(200, headers, body)
-    return CallerSink(request, relay.interceptor.limits.reply_seconds, exchange).whole(headers, body)
+    headers["Content-Length"] = str(len(body))
+    sink = CallerSink(request, relay.interceptor.limits.reply_seconds, exchange)
+    with suppress(OSError):  # the caller has gone, or has stopped reading
+        await exchange.start(200, headers, sink)
+        await exchange.write(body)
+        await exchange.finish()
+    return sink.response
 
 
 async def stream(
@@ -38,7 +43,7 @@ async def stream(
 ) -> web.StreamResponse:
     sink = CallerSink(request, relay.interceptor.limits.reply_seconds, exchange)
     async with aclosing(events):
-        with suppress(OSError):  # the caller has gone, or has stopped reading
+        with suppress(OSError):
             await exchange.start(200, _headers("text/event-stream"), sink)
             async for event in events:
                 await exchange.write(event)

@@ -21,6 +21,7 @@ from ....base.errors import LedgerUnavailable
 from ....base.limits import Limits
 from ....ledger.database import Database
 from ....ledger.sql import SqlLedger
+from ....runtime.budget import FREE_BYTES, Busy, Room
 from ...format.seal import Blocked
 from ..requests import Asker
 
@@ -34,6 +35,8 @@ MOST_RECORDS = 100_000
 _KIND = "seal-task/1"  # the number is the version of the record's body
 _OF_KIND = f"a2a_records WHERE kind = '{_KIND}'"
 _TURN_BYTES = 16
+_QUERIES_AT_ONCE = 32
+_COPIES = 8  # of a record, between the ledger and its caller
 
 
 def new_task_id() -> str:
@@ -86,6 +89,7 @@ class Store:
         self._ledger = ledger
         self._token = token.encode()
         self._limits = limits
+        self._slots = asyncio.Semaphore(_QUERIES_AT_ONCE)
 
     def key(self, task_id: str, asker: Asker) -> Key:
         """A name from the operator's authentication outlasts the caller's credentials, which may be renewed."""
@@ -104,10 +108,14 @@ class Store:
 
         return await self._run(insert)
 
-    async def load(self, key: Key) -> Record | None:
+    async def load(self, key: Key, room: Room | None = None) -> Record | None:
+        """Raises Busy if a large record does not fit into `room`."""
         query, values = f"SELECT body FROM {_OF_KIND} AND name = ? AND due > ?", [key.name, int(time.time())]
         rows = await self._run(lambda database: database.execute(query, values), writes=False)
-        return await asyncio.to_thread(_decrypted, key, bytes(rows[0][0])) if rows else None
+        body = bytes(rows[0][0]) if rows else b""
+        if room and len(body) > FREE_BYTES and not room.held.take(_COPIES * len(body)):
+            raise Busy
+        return await asyncio.to_thread(_decrypted, key, body) if body else None
 
     async def swap(self, key: Key, old: Record, new: Record) -> bool:
         """False if the record is no longer `old`."""
@@ -121,7 +129,7 @@ class Store:
 
     async def _run(self, work: Callable[[Database], T], *, writes: bool = True) -> T:
         try:
-            async with asyncio.timeout(self._limits.signing_seconds):
+            async with asyncio.timeout(self._limits.signing_seconds), self._slots:
                 return await self._ledger.run(work, writes=writes)
         except (LedgerUnavailable, TimeoutError):
             raise Blocked(
