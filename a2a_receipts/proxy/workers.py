@@ -21,7 +21,7 @@ from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 
 from ..base import telemetry
-from ..base.errors import cause_of
+from ..base.errors import ConfigError, cause_of
 from ..metrics import Counts
 
 STOP_SIGNALS = signal.SIGINT, signal.SIGTERM
@@ -33,6 +33,7 @@ _SECONDS_BETWEEN_STARTS = 1.0  # in one worker's place
 _SECONDS_TO_CLOSE = 10.0  # after draining: for the ledger and the last alerts
 _LEAST_SILENCE_SECONDS = 4 * _REPORT_SECONDS
 _SECONDS_TO_START = 20.0  # on top of the silence that any worker is allowed
+_WRONG_SETTINGS = 2  # a worker's exit code
 
 
 class Link:
@@ -83,7 +84,7 @@ class Supervisor:
         self._workers: dict[Connection, _Worker] = {}
         self._vacancies = [0.0] * count  # when each may be filled
         self._counts: Counts = Counter()  # the dead's too, so that no counter goes back
-        self._told_to_stop = False
+        self._told_to_stop = self._settings_refused = False
         for number in STOP_SIGNALS:
             signal.signal(number, self._on_signal)
 
@@ -92,12 +93,14 @@ class Supervisor:
         return sum(worker.open_exchanges for worker in self._workers.values())
 
     def run(self, all_serving: Callable[[], object]) -> None:
-        """Keeps the workers running until a signal comes."""
+        """Keeps the workers running until a signal comes. Raises ConfigError if a worker does before all are serving."""
         announced = False
         while not self._told_to_stop:
             began = time.monotonic()
             self._fill_vacancies()
             self._listen()
+            if self._settings_refused and not announced:
+                raise ConfigError("a worker could not start with these settings; the line worker_failed says why")
             # A long round means that we were held up ourselves, perhaps with the whole machine.
             self._count_silence(min(time.monotonic() - began, _REPORT_SECONDS))
             if not (announced or self._vacancies) and all(worker.serving for worker in self._workers.values()):
@@ -152,7 +155,7 @@ class Supervisor:
             self._serve(Link(pipe))
         except Exception as error:
             telemetry.event(logging.ERROR, "worker_failed", cause=cause_of(error))
-            sys.exit(1)
+            sys.exit(_WRONG_SETTINGS if isinstance(error, ConfigError) else 1)
 
     def _listen(self) -> None:
         ready = wait(list(self._workers), _POLL_SECONDS)
@@ -180,6 +183,7 @@ class Supervisor:
         if worker.process.exitcode or not self._told_to_stop:
             telemetry.event(logging.ERROR, "worker_ended", pid=worker.process.pid, exit_code=worker.process.exitcode)
             self._counts["workers_ended", ()] += 1
+        self._settings_refused |= worker.process.exitcode == _WRONG_SETTINGS
         worker.process.close()
         self._vacancies.append(worker.started + _SECONDS_BETWEEN_STARTS)
 
