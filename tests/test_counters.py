@@ -69,7 +69,7 @@ def test_the_manual_has_the_same_counters_and_values():
     for name in COUNTERS.keys() - {"verdicts", "gate_decisions", "alerts"}:
         assert set(documented[name]) == {*COUNTERS[name][0], *values_of(name)}, name
     assert values_of("alerts") <= first_column("alerts.md", r"\w+")
-    assert values_of("gate_decisions") == {"ALLOWED", *first_column("seals.md", "[A-Z_]+")}
+    assert values_of("gate_decisions") == {"ALLOWED", "NO_SEAL_NEEDED", *first_column("seals.md", "[A-Z_]+")}
 
 
 def test_the_table_has_the_gates_codes_and_kinds():

@@ -43,7 +43,7 @@ class Link:
         self._pipe = pipe
         self._thread = ThreadPoolExecutor(1, "a2a-receipts-link")
         self._sum: Figures = Counter(), 0
-        self._orphaned = False
+        self._serving = self._orphaned = False
 
     async def report(self, open_exchanges: int) -> Figures:
         """The sum over all the workers."""
@@ -51,6 +51,7 @@ class Link:
         return self._sum
 
     async def keep_reporting(self, open_exchanges: Callable[[], int], orphaned: Callable[[], object]) -> None:
+        self._serving = True
         while not self._orphaned:
             await self.report(open_exchanges())
             await asyncio.sleep(_REPORT_SECONDS)
@@ -58,7 +59,7 @@ class Link:
 
     def _exchange(self, open_exchanges: int) -> None:
         try:
-            self._pipe.send((telemetry.counters.copy(), open_exchanges))
+            self._pipe.send((telemetry.counters.copy(), open_exchanges, self._serving))
             self._sum = self._pipe.recv()
         except (EOFError, OSError):
             self._orphaned = True
@@ -161,7 +162,7 @@ class Supervisor:
         ready = wait(list(self._workers), _POLL_SECONDS)
         for pipe, worker in [each for each in self._workers.items() if each[0] in ready]:
             try:
-                counts, worker.open_exchanges = pipe.recv()
+                counts, worker.open_exchanges, serving = pipe.recv()
                 self._counts += counts - worker.counts
                 worker.counts, worker.silence = counts, 0
                 pipe.send((self._counts, self.open_exchanges))
@@ -170,7 +171,7 @@ class Supervisor:
                     _kill_as_hung(worker)
                 self._bury(pipe)
                 continue
-            if not worker.serving:
+            if serving and not worker.serving:
                 worker.serving = True
                 telemetry.event(logging.INFO, "worker_started", pid=worker.process.pid)
 

@@ -179,10 +179,10 @@ async def test_a_hundred_uses_across_two_gates_run_once(scene, ledger_location):
 
 
 async def test_a_gate_killed_after_consuming_leaves_an_unknown_run(scene):
-    scene.agent.override = lambda _: asyncio.Event().wait()
     ledger, entry = scene.folder / "ledger.db", await scene.approve()
     doomed = await gate_process(scene, ledger, scene.settings(more=scene.paging()))
     await scene.start(more=scene.paging())
+    scene.agent.override = lambda _: asyncio.Event().wait()
     attempt = asyncio.create_task(scene.attempt(entry, url=doomed.url))
     await eventually(lambda: scene.agent.seen)
     await asyncio.sleep(2.5)  # longer than a run lasts without a sign of life
