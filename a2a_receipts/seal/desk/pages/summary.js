@@ -1,0 +1,52 @@
+// What lists and an action's own page both say of an action: what is asked, by whom, and what became of it.
+
+import { badge, el, facts, spans, text } from "./dom.js";
+
+const OUTCOMES = {
+  pending: ["info", "Waiting"],
+  ready: ["info", "Approved, not yet run"],
+  sent: ["info", "Running"],
+  ran: ["good", "Ran"],
+  unknown: ["warn", "Check whether it ran"],
+  unreported: ["plain", "Approved, use not reported"],
+  never_collected: ["plain", "Approved, never sent"],
+  lapsed: ["plain", "Approved, lapsed"],
+  refused: ["bad", "Refused"],
+  revoked: ["bad", "Revoked"],
+  missed: ["warn", "Missed"],
+  withdrawn: ["plain", "Withdrawn"],
+};
+const TIER_TONES = { critical: "bad", high: "warn" };
+const UNSHOWN = { absent: "Not given", long: "Too long to show here", ambiguous: "Unclear: read the whole action" };
+
+export function outcomeOf(action) {
+  const [tone, words] = OUTCOMES[action.outcome] ?? ["plain", action.outcome];
+  return { tone, words };
+}
+
+export const riskBadge = ({ tier }) => badge(TIER_TONES[tier] ?? "plain", `${tier[0].toUpperCase()}${tier.slice(1)} risk`);
+export const progress = ({ approvals, needed }) => `${approvals} of ${needed} ${needed === 1 ? "approval" : "approvals"}`;
+export const nameOf = (label) => (label?.length ? text(label) : "An approver with no name");
+
+/** The members of the payload that the operator picked. */
+export function keyFields({ fields }) {
+  const value = (field) => (field.state === "shown" ? el("span.exact", spans(field.value)) : el("span.soft", UNSHOWN[field.state]));
+  return fields.length > 0 && facts(fields.map((field) => [text(field.name), value(field)]), "dl.fields");
+}
+
+/** Each mark is an element of ours, which no name can imitate. */
+export function askedBy({ asker, source }) {
+  const named = [
+    asker.name && [el("strong", text(asker.name)), " ", badge("good", "Signed in")],
+    asker.did && [el("strong", text(asker.did)), " ", badge("good", "Verified")],
+  ].filter(Boolean);
+  const credential = asker.mark && [" with credential ", el("code", asker.mark)];
+  const unnamed = [source.length ? ["someone at ", text(source)] : "someone", credential, " ", badge("warn", "Unverified")];
+  return el("span.asker", named.length ? named.map((each, index) => [index > 0 && " ", each]) : unnamed);
+}
+
+export function revokedWords({ cause, by, too_late }) {
+  const who = by ? nameOf(by) : "The desk's operator";
+  const what = { seal: " revoked the approval", approver: " revoked the approver", twin: " ended the approval by refusing the same action" };
+  return [who, what[cause], too_late && ", too late to stop it"];
+}
