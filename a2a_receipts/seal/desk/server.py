@@ -4,7 +4,7 @@ import asyncio
 import logging
 import signal
 import socket
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager
 from functools import partial
 from importlib.resources import files
@@ -33,11 +33,8 @@ _HEADERS = {
     "Referrer-Policy": "same-origin",
     "X-Content-Type-Options": "nosniff",
 }
-_FILES = {
-    ("desk.html", "text/html"): ["/", "/enrol", "/actions/{id}", *(f"/{name}" for name in LISTS)],
-    ("desk.js", "text/javascript"): ["/desk.js"],
-    ("desk.css", "text/css"): ["/desk.css"],
-}
+_CONTENT_TYPES = {"html": "text/html", "js": "text/javascript", "css": "text/css"}
+_PAGE_PATHS = ["/", "/enrol", "/sign-on", "/actions/{id}", *(f"/{name}" for name in LISTS)]
 
 
 def desk_app(desk: Desk) -> web.Application:
@@ -62,12 +59,19 @@ def desk_app(desk: Desk) -> web.Application:
 
     app = web.Application(middlewares=[explain])
     app.add_routes([*MachineRoutes(desk).routes(), *PeopleRoutes(desk).routes()])
-    for (name, content_type), paths in _FILES.items():
-        serve = partial(_file, files(__package__).joinpath(name).read_bytes(), content_type)
-        app.add_routes([web.get(path, serve) for path in paths])
+    app.add_routes(_file_routes())
     app.on_response_prepare.append(add_headers)
     app.cleanup_ctx.append(desk.running)
     return app
+
+
+def _file_routes() -> Iterator[web.RouteDef]:
+    """One document stands at every page's path, and each script and style sheet at its own name."""
+    for file in files(__package__).joinpath("pages").iterdir():
+        if content_type := _CONTENT_TYPES.get(file.name.rpartition(".")[2]):
+            serve = partial(_file, file.read_bytes(), content_type)
+            for path in _PAGE_PATHS if content_type == "text/html" else [f"/{file.name}"]:
+                yield web.get(path, serve)
 
 
 async def _file(body: bytes, content_type: str, _: web.Request) -> web.Response:

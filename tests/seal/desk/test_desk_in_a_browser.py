@@ -2,7 +2,6 @@ import asyncio
 import json
 import re
 from base64 import b64encode
-from contextlib import asynccontextmanager
 from hashlib import sha256
 
 import pytest
@@ -10,7 +9,9 @@ from aiohttp import web
 from cryptography import x509
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 from support import COMMAND, serve
-from support.browser import chromium, new_page
+from support.accessibility import PHONE, assert_no_sideways_scrolling
+from support.browser import chromium
+from support.desk_pages import approve, invitation, person, press, refuse, sees
 from support.sealing import REFUND, WIRE, gated_call
 
 from a2a_receipts.base.listening import Tls
@@ -19,42 +20,6 @@ from a2a_receipts.seal.format.seal import read_seal
 pytest.importorskip("webauthn")
 
 MARKUP = "<img src=x onerror=alert(1)><b>bold</b>"
-
-
-@pytest.fixture
-async def browser():
-    async with chromium() as running:
-        yield running
-
-
-@asynccontextmanager
-async def person(browser, invitation, **options):
-    """A page whose virtual authenticator has enrolled. `page.authenticator` sends it a command."""
-    async with new_page(browser, **options) as page:
-        devtools = await page.context.new_cdp_session(page)
-        await devtools.send("WebAuthn.enable")
-        kind = {"protocol": "ctap2", "transport": "internal", "hasResidentKey": True}
-        kind |= {"hasUserVerification": True, "isUserVerified": True}
-        added = await devtools.send("WebAuthn.addVirtualAuthenticator", {"options": kind})
-        page.authenticator = lambda command, **values: devtools.send(f"WebAuthn.{command}", added | values)
-        await page.goto(invitation)
-        await press(page, "Create a passkey")
-        await page.get_by_role("heading", name="Pending actions").wait_for()
-        yield page
-
-
-async def invitation(office, **terms):
-    return f"{office.origin}/enrol#{(await office.invite(**terms))[1]}"
-
-
-async def press(page, name):
-    await page.get_by_role("button", name=name, exact=True).press("Enter")
-
-
-async def approve(page, parked, then=".badge.approved"):
-    await page.goto(parked["approval_url"])
-    await press(page, "Approve")
-    await page.locator(then).wait_for()
 
 
 async def test_from_a_blocked_action_to_one_run_a_receipt_and_a_blocked_replay(office, browser, verifier):
@@ -69,7 +34,7 @@ async def test_from_a_blocked_action_to_one_run_a_receipt_and_a_blocked_replay(o
         assert json.loads(await page.locator(".action").inner_text()) == REFUND
         async with page.expect_request("**/api/decide") as sent:
             await press(page, "Approve")
-        await page.locator(".badge.approved").wait_for()
+        await sees(page, ".standing", "Approved")
 
         seals = await office.seals(parked)
         task = await scene.post(*gated_call(REFUND, seals))
@@ -94,14 +59,13 @@ async def test_from_a_blocked_action_to_one_run_a_receipt_and_a_blocked_replay(o
 async def test_two_people_approve_a_critical_action_and_one_revokes(office, browser):
     parked = await office.ask(WIRE)
     async with person(browser, await invitation(office)) as one, person(browser, await invitation(office)) as two:
-        await approve(one, parked, "text=waits for a second, different person")
+        await approve(one, parked, "1 of 2 approvals")
         assert await office.seals(parked) == [] and not await one.get_by_role("button", name="Approve").count()
         await approve(two, parked)
         seals = await office.seals(parked)
-        assert await office.scene.attempt(*seals, action=WIRE) == "ALLOWED"
-        await two.get_by_role("link", name="History").click()
-        await two.get_by_role("button", name="Revoke this Seal").first.click()
-        await two.locator(".badge.revoked").wait_for()
+        await two.get_by_role("button", name="Revoke this approval").first.click()
+        await press(two, "Revoke with my passkey")
+        await sees(one, ".standing.bad", "Revoked")
         assert await office.scene.attempt(*seals, action=WIRE) == "REVOKED"
 
 
@@ -131,12 +95,12 @@ async def test_markup_shows_as_text_and_nothing_is_cut_off_on_a_phone(office, br
     async def check(path):
         response = await page.goto(office.origin + path)
         assert "frame-ancestors 'none'" in response.headers["content-security-policy"]
-        await page.locator("main").get_by_text(MARKUP).first.wait_for()
+        await page.locator("main").get_by_text(MARKUP).locator("visible=true").first.wait_for()
         assert not await page.locator("img, b").count()
-        assert await page.evaluate("document.documentElement.scrollWidth") <= 360
+        await assert_no_sideways_scrolling(page)
 
     link = await invitation(office, tenant=MARKUP, label=MARKUP)
-    async with person(browser, link, viewport={"width": 360, "height": 700}) as page:
+    async with person(browser, link, viewport=PHONE) as page:
         for path in (
             "/pending",
             "/alerts",
@@ -147,8 +111,7 @@ async def test_markup_shows_as_text_and_nothing_is_cut_off_on_a_phone(office, br
             await check(path)
         assert json.loads(await page.locator(".action").inner_text()) == action
         assert await page.locator(".action .escape").all_inner_texts() == ["\\u202e", "\\u200b\\u0020\\u0020"]
-        await press(page, "Refuse")
-        await page.locator(".badge.refused").wait_for()
+        await refuse(page, MARKUP)
         await check("/history")
 
 

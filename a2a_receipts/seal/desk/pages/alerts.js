@@ -22,8 +22,8 @@ const origin = (alert) =>
 
 const alertRow = (alert) =>
   el(
-    `div.card.${alert.severity}`,
-    el("div.top", el("h2", alert.title), badge(...SEVERITIES[alert.severity])),
+    `div.card.${alert.old ? "routine" : alert.severity}`,
+    el("div.top", el("h2", alert.title), alert.old ? badge("plain", "Older than a week") : badge(...SEVERITIES[alert.severity])),
     el("p", text(alert.summary)),
     alert.advice && el("p", el("strong", "What to do: "), alert.advice),
     alert.link && el("p", link(alert.link, alert.link_text)),

@@ -4,8 +4,8 @@ import { badge, el, facts, spans, text } from "./dom.js";
 
 const OUTCOMES = {
   pending: ["info", "Waiting"],
-  ready: ["info", "Approved, not yet run"],
-  sent: ["info", "Running"],
+  ready: ["info", "Approved"],
+  sent: ["info", "Sent to the agent"],
   ran: ["good", "Ran"],
   unknown: ["warn", "Check whether it ran"],
   unreported: ["plain", "Approved, use not reported"],
@@ -19,7 +19,10 @@ const OUTCOMES = {
 const TIER_TONES = { critical: "bad", high: "warn" };
 const UNSHOWN = { absent: "Not given", long: "Too long to show here", ambiguous: "Unclear: read the whole action" };
 
+export const endedOtherwise = ({ task_state }) => Boolean(task_state) && text(task_state).textContent !== "completed";
+
 export function outcomeOf(action) {
+  if (action.outcome === "ran" && action.runs.some(endedOtherwise)) return { tone: "warn", words: "Ran, but did not complete" };
   const [tone, words] = OUTCOMES[action.outcome] ?? ["plain", action.outcome];
   return { tone, words };
 }

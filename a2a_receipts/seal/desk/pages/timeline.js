@@ -3,7 +3,7 @@
 import { button } from "./controls.js";
 import { el, link, section, text, withAttributes } from "./dom.js";
 import { revokeSealButton } from "./revoking.js";
-import { nameOf, revokedWords } from "./summary.js";
+import { endedOtherwise, nameOf, revokedWords } from "./summary.js";
 import { exactly } from "./words.js";
 
 const RUNS = {
@@ -22,15 +22,16 @@ function decisionEvents(action, decision) {
     more: [
       !approved && action.refusal?.reason && el("blockquote", text(action.refusal.reason)),
       decision.revocable && el("p", revokeSealButton(decision)),
-      decision.used && el("p.soft", "Already ran; revoking cannot undo it."),
+      decision.used && el("p.soft", `Already ${action.outcome === "ran" ? "ran" : "sent"}; revoking cannot undo it.`),
     ],
   };
   return [decided, revocation && { at: revocation.at, tone: revocation.too_late ? "plain" : "bad", words: revokedWords(revocation) }];
 }
 
-function runEvent({ state, at, task_state }) {
-  const [tone, words] = RUNS[state];
-  return { at, tone, words, more: task_state && el("p.soft", "The agent's own word for the result: ", text(task_state)) };
+function runEvent(run) {
+  const [tone, words] = RUNS[run.state];
+  if (!endedOtherwise(run)) return { at: run.at, tone, words };
+  return { at: run.at, tone: "warn", words: [words, " with the state ", el("code", text(run.task_state))] };
 }
 
 const twinRefusal = ({ action, label, at, reason }) => ({
