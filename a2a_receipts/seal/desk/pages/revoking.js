@@ -18,7 +18,7 @@ function revokeButton(kind, name, label, whose, question) {
     });
   };
   // With its value, one person's button is never kept as another's when the page updates.
-  return withAttributes(button("button.danger.small", [label, el("span.unseen", ": ", nameOf(whose))], ask), { value: name });
+  return withAttributes(button("button.danger.small", [label, el("span.unseen", " ", nameOf(whose))], ask), { value: name });
 }
 
 export const revokeSealButton = (decision) =>
