@@ -46,7 +46,7 @@ async function draw() {
 
 async function update() {
   try {
-    if (page.error && isOutage(page.error)) return await api("sign-in/ways").then(draw);
+    if (page.error && isOutage(page.error)) return await draw();
     await Promise.all([countWaiting(), page.refresh?.()]);
     showState();
   } catch (error) {

@@ -14,7 +14,7 @@ const OUTCOMES = {
   refused: ["bad", "Refused"],
   revoked: ["bad", "Revoked"],
   missed: ["warn", "Missed"],
-  withdrawn: ["plain", "Withdrawn"],
+  cancelled: ["plain", "Withdrawn by its caller"],
 };
 const TIER_TONES = { critical: "bad", high: "warn" };
 const UNSHOWN = { absent: "Not given", long: "Too long to show here", ambiguous: "Unclear: read the whole action" };

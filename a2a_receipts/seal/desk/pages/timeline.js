@@ -48,6 +48,7 @@ export function timeline(action) {
     action.refusal && action.refusal.action !== action.id && twinRefusal(action.refusal),
     action.runs.map(runEvent),
     action.outcome === "missed" && { at: action.ended_at, tone: "warn", words: action.opened ? "It expired undecided" : "It expired unopened" },
+    action.outcome === "cancelled" && { at: action.ended_at, tone: "plain", words: "Its caller withdrew it" },
   ];
   const item = ({ at, tone, words, more }) => el(`li.${tone}`, el("p", words), at && el("p.soft", exactly(at)), more);
   // A gate reports whole seconds, by its own clock, so its events keep their place after the decisions.
