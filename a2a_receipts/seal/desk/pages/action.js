@@ -6,16 +6,17 @@ import { button, confirmFirst } from "./controls.js";
 import { el, facts, link, note, patchChildren, section, technical, text, withAttributes } from "./dom.js";
 import { withPasskey } from "./passkeys.js";
 import { refresh } from "./screen.js";
-import { askedBy, keyFields, outcomeOf, progress, riskBadge } from "./summary.js";
+import { askedBy, keyFields, nameOf, outcomeOf, progress, riskBadge } from "./summary.js";
 import { receiptSection, timeline } from "./timeline.js";
-import { exactly, expiry, when } from "./words.js";
+import { clock, exactly, expiry, when } from "./words.js";
 
 const REASON_CHARACTERS = 500;
 
 function standing(action) {
   const { tone, words } = outcomeOf(action);
-  const pending = action.state === "pending";
-  return el(`div.standing.${tone}`, el("strong", words), el("p", pending ? `${progress(action)} so far.` : action.summary));
+  const given = action.decisions.filter((each) => !each.withdrawn && !each.revoked).map((each) => [", by ", nameOf(each.label)]);
+  const detail = action.state === "pending" ? [`${progress(action)} so far`, given, "."] : action.summary;
+  return el(`div.standing.${tone}`, el("strong", words), el("p", detail));
 }
 
 const overview = (action) =>
@@ -24,7 +25,9 @@ const overview = (action) =>
     ["Asked on", when(action.parked_at)],
     ["Runs at", text(action.audience)],
     ["Needs", `${action.needed === 1 ? "One person" : "Two people"} with authority ${action.min_authority} or more`],
-    action.state === "pending" ? ["Deadline", expiry(action.expires_at)] : ["Ended on", when(action.ended_at)],
+    action.state === "pending"
+      ? ["Deadline", `${expiry(action.expires_at)}, at ${clock(action.expires_at)}`]
+      : [action.state === "expired" ? "Ended on" : "Decided on", when(action.ended_at)],
   ]);
 
 function askWhy(action) {
@@ -57,7 +60,7 @@ function decision(action) {
 const technicalDetails = (action) =>
   technical([
     ["Address", action.source.length && [text(action.source), " (unverified)"]],
-    ["Credential", action.asker.mark && el("code", action.asker.mark)],
+    ["Caller", action.asker.mark && el("code", action.asker.mark)],
     ["Hash", el("code", action.content_hash)],
     ...action.decisions.map((each) => ["First shown", [text(each.label), ` on ${exactly(each.shown_at)}`]]),
     ...action.decisions.map((each) => ["Seal", each.seal_id && el("code", each.seal_id)]),

@@ -12,9 +12,9 @@ const FILTERS = [["", "All"], ["decided", "Decided"], ["missed", "Missed"]];
 const actionRow = (action, mark, ...lines) =>
   el(
     "div.card.linked",
-    el("div.top", el("h2", link(`/actions/${action.id}`, text(action.type))), mark),
+    el("div.top", el("h2", link(`/actions/${action.id}`, text(action.type)), el("span.soft", " at ", text(action.audience))), mark),
     keyFields(action),
-    el("p", el("span.soft", "Asked by "), askedBy(action), el("span.soft", " at ", text(action.audience))),
+    el("p", el("span.soft", "Asked by "), askedBy(action)),
     lines,
   );
 

@@ -33,8 +33,10 @@ export const nameOf = (label) => (label?.length ? text(label) : "An approver wit
 
 /** The members of the payload that the operator picked. */
 export function keyFields({ fields }) {
-  const value = (field) => (field.state === "shown" ? el("span.exact", spans(field.value)) : el("span.soft", UNSHOWN[field.state]));
-  return fields.length > 0 && facts(fields.map((field) => [text(field.name), value(field)]), "dl.fields");
+  const name = (field) => text(field.name.map(([kind, part]) => [kind, part.replaceAll(/[._]/g, " ")]));
+  const quietQuotes = (pieces) => pieces.map(([kind, part]) => [part === '"' ? "mark" : kind, part]);
+  const value = (field) => (field.value ? el("span.exact", spans(quietQuotes(field.value))) : el("span.soft", UNSHOWN[field.state]));
+  return fields.length > 0 && facts(fields.map((field) => [name(field), value(field)]), "dl.fields");
 }
 
 /** Each mark is an element of ours, which no name can imitate. */
@@ -43,8 +45,8 @@ export function askedBy({ asker, source }) {
     asker.name && [el("strong", text(asker.name)), " ", badge("good", "Signed in")],
     asker.did && [el("strong", text(asker.did)), " ", badge("good", "Verified")],
   ].filter(Boolean);
-  const credential = asker.mark && [" with credential ", el("code", asker.mark)];
-  const unnamed = [source.length ? ["someone at ", text(source)] : "someone", credential, " ", badge("warn", "Unverified")];
+  const caller = asker.mark ? ["caller ", el("code", asker.mark)] : "a caller";
+  const unnamed = [caller, source.length && [" at ", text(source)], " ", badge("warn", "Unverified")];
   return el("span.asker", named.length ? named.map((each, index) => [index > 0 && " ", each]) : unnamed);
 }
 
