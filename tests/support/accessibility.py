@@ -20,5 +20,7 @@ async def assert_accessible(page):
 
 
 async def assert_no_sideways_scrolling(page):
-    content, window = await page.evaluate("[document.documentElement.scrollWidth, document.documentElement.clientWidth]")
+    content, window = await page.evaluate(
+        "[document.documentElement.scrollWidth, document.documentElement.clientWidth]"
+    )
     assert content <= window, f"the page is {content} pixels wide, in a window of {window}"

@@ -34,7 +34,7 @@ def sql(office, statement, *values):
 
 async def test_who_asks_and_what_is_at_stake_and_a_refusal_that_ends_its_twins(office, browser):
     settings = {"feed": f"{office.url}/revocations.json", "more": MORE_SETTINGS.format(url=office.url)}
-    await office.scene.start(office.scene.folder / "other.db", **settings)
+    await office.scene.start(office.scene.folder / "other.db", trust_forwarded=True, **settings)
     named = await office.ask(PAYOUT, headers={"X-Auth-User": "billing-bot", "Authorization": "Bearer one"})
     twin = await office.ask(PAYOUT, headers={"Authorization": "Bearer two"})
     await office.ask(PAYOUT, headers={"Authorization": "Bearer three"})
@@ -42,7 +42,9 @@ async def test_who_asks_and_what_is_at_stake_and_a_refusal_that_ends_its_twins(o
         askers = await page.locator(".asker").all_inner_texts()
         assert askers[0] == "billing-bot Signed in" and len(set(askers)) == 3
         assert all("127.0.0.1" in asker and asker.endswith("Unverified") for asker in askers[1:])
-        row = await sees(page, ".rows > li", "billing-bot", "Critical risk", "0 of 2 approvals", "Expires in 59 minutes")
+        row = await sees(
+            page, ".rows > li", "billing-bot", "Critical risk", "0 of 2 approvals", "Expires in 59 minutes"
+        )
         assert await row.locator("dd").all_inner_texts() == ["1251", '"Acme Ltd"', "Not given"]
 
         await row.click()
