@@ -156,7 +156,7 @@ async def test_the_approval_demo(browser, tmp_path, monkeypatch, button, ending)
             invited, parked = re.findall(r"^ +(http\S+)$", (await demo.stdout.readuntil(b"Waiting")).decode(), re.M)
             async with person(browser, invited) as page:
                 await page.goto(parked)
-                await press(page, button)
+                await (press(page, button) if button == "Approve" else refuse(page))
                 out, errors = await demo.communicate()
     finally:
         if demo.returncode is None:
