@@ -5,7 +5,7 @@ import { content } from "./content.js";
 import { button, confirmFirst } from "./controls.js";
 import { el, facts, link, note, patchChildren, section, technical, text, withAttributes } from "./dom.js";
 import { withPasskey } from "./passkeys.js";
-import { refresh } from "./screen.js";
+import { showResult } from "./screen.js";
 import { askedBy, keyFields, nameOf, outcomeOf, progress, riskBadge } from "./summary.js";
 import { receiptSection, timeline } from "./timeline.js";
 import { clock, exactly, expiry, when } from "./words.js";
@@ -45,7 +45,7 @@ function askWhy(action) {
 }
 
 function decision(action) {
-  const approve = () => withPasskey("decide", { action: action.id, decision: "approved" }).then(refresh);
+  const approve = () => withPasskey("decide", { action: action.id, decision: "approved" }).then(showResult);
   const twins = Object.entries(action.twins).map(([state, number]) => `${number} ${state}`).join(", ");
   const last = action.approvals + 1 >= action.needed;
   return el(

@@ -2,7 +2,7 @@
 
 import { isOutage } from "./api.js";
 import { el, withAttributes } from "./dom.js";
-import { main, refresh } from "./screen.js";
+import { main, refresh, showResult } from "./screen.js";
 
 const problem = document.querySelector("#problem");
 
@@ -33,7 +33,7 @@ export function confirmFirst({ question, body, label, act }) {
   const confirmed = async () => {
     await act();
     dialog.close();
-    await refresh();
+    await showResult();
   };
   const dialog = el(
     "dialog",

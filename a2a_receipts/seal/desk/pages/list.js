@@ -57,6 +57,6 @@ export async function listPage({ name, title, intro, tabs, only, empty, row, key
   return {
     title,
     nodes: [el("div.heading", el("h1", title), catchUp), el("p.intro", intro), tabs, rows.node, below, unknown],
-    refresh: async () => show(await load(), rows.inUse),
+    refresh: async (expected) => show(await load(), rows.inUse && !expected),
   };
 }

@@ -44,10 +44,10 @@ async function draw() {
   showState(failure);
 }
 
-async function update() {
+async function update(expected) {
   try {
     if (page.error && isOutage(page.error)) return await draw();
-    await Promise.all([countWaiting(), page.refresh?.()]);
+    await Promise.all([countWaiting(), page.refresh?.(expected)]);
     showState();
   } catch (error) {
     if (error.code !== "SIGNED_OUT" && error.code !== "NOT_FOUND") return showState(error);
@@ -56,7 +56,9 @@ async function update() {
   }
 }
 
-export const refresh = () => inTurn(update);
+export const refresh = () => inTurn(() => update(false));
+/** After the person's own step, when they expect things to move. */
+export const showResult = () => inTurn(() => update(true));
 export const redraw = () => inTurn(draw).then(() => main.focus({ preventScroll: true }));
 
 export async function start(buildPage) {

@@ -159,7 +159,8 @@ async def test_alerts_are_in_plain_words_and_every_concern_can_be_read(office, b
         await sees(page, "li:nth-child(2)", "An approved action may or may not have run", "Serious")
         refusal = await sees(page, ".routine", "Finance lead refused")
         assert await refusal.get_by_role("link").get_attribute("href") == f"/actions/{wire['id']}"
-        assert not any(code in await page.inner_text("main") for code in ("sha256:", "outcome_unknown", "0179827"))
+        shown = await page.inner_text("main")
+        assert not any(code in shown for code in ("sha256:", "outcome_unknown", "0179827"))
         await assert_usable(page)
 
         await visit(page, "Concerns")
