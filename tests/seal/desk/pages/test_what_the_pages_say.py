@@ -178,7 +178,7 @@ async def test_a_used_invitation_and_a_restart_during_the_passkey_prompt_are_exp
         await press(page, "Create a passkey")
         await sees(page, "h1", "Pending actions")
         await page.goto(link)
-        await sees(page, ".welcome", "This invitation cannot be used", "already")
+        await sees(page, ".welcome", "This invitation cannot be used", "has been used")
         await assert_usable(page)
         await press(page, "Go to sign-in")
         await sees(page, "h1", "Pending actions")
