@@ -111,6 +111,8 @@ class AgentPaths:
             status, _ = await self._ask(relay, "OPTIONS", f"{route}/message:send", headers)
             if status in (200, 204, 405):
                 return Found.RIGHT
+        if self._route(REST_1 if dialect.legacy else REST_03) in self._right:
+            return _by_status(status)  # this server does tell, so it lacks this version
         # Some servers answer 404 for another method too, and then the card has the last word.
         if status == 404 and self._root(dialect) in _paths_in(await self._card(relay, headers), dialect):
             return Found.UNTOLD
@@ -149,7 +151,7 @@ class AgentPaths:
         return root.rstrip("/") + ("/v1" if dialect.legacy else f"/{tenant}" if tenant else "")
 
     def _correction(self, dialect: Dialect, card: dict[str, Any]) -> str:
-        setting, binding = ("rpc_path", "JSON-RPC") if dialect.rpc else ("rest_path", "REST")
+        setting, binding = ("rpc_path", "JSON-RPC") if dialect.rpc else ("rest_path", f"REST {dialect.name[:3]}")
         root = self._root(dialect)
         problem = f'the agent takes no {binding} calls at the gate\'s upstream.{setting}, which is "{root}"'
         if others := [path for path in _paths_in(card, dialect) if path != root]:

@@ -121,3 +121,16 @@ async def test_a_private_ca_is_explained(scene, tmp_path, tls):
         async with Gate(settings, tmp_path / "ledger.db", verifier=verifier) as gate:
             with pytest.raises(Blocked, match=r"KEY_UNRESOLVABLE.*certificate was refused.*--ca-file"):
                 await gate.run(REFUND, [await scene.approve(changed={"issuer": did})], None)
+
+
+async def test_a_version_that_the_agent_lacks_spends_nothing(scene):
+    async def only_version_1(_):
+        if (path := scene.agent.seen[-1][1]).startswith("/.well-known"):
+            return Answer(b'{"url": "http://agent.example/", "preferredTransport": "HTTP+JSON"}')
+        return Answer(b"{}", status=404) if path.startswith("/v1/") else None
+
+    scene.agent.override = only_version_1
+    await scene.start()
+    seal = await scene.approve()
+    assert await scene.attempt(seal, dialect="0.3-rest") == "AGENT_PATH_WRONG"
+    assert await scene.attempt(seal, dialect="1.0-rest") == "ALLOWED"

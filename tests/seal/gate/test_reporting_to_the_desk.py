@@ -11,9 +11,9 @@ from support import DID, serve
 from support.callers import DIALECTS, Caller
 from support.scripted_agent import Answer
 from support.sealing import REFUND, WIRE, eventually, gated_call
-from support.shells import receipt_of
+from support.shells import receipt_of, serve_behind
 
-from a2a_receipts import Identity
+from a2a_receipts import Identity, Interceptor
 from a2a_receipts.base.errors import ConfigError
 from a2a_receipts.seal import Gate
 from a2a_receipts.seal.format.seal import content_hash
@@ -227,3 +227,18 @@ async def test_whole_numbers_are_parked_sealed_and_run_as_integers(scene, desk):
     for approved, ran in ((meant, b"[1251]"), (sent, b"[1251.0]")):
         assert await scene.attempt(await scene.approve(approved), action=sent) == "ALLOWED"
         assert ran in scene.agent.seen[-1][3]
+
+
+async def test_a_library_gate_inside_a_middleware_reports_the_receipt(scene, desk):
+    ledger, seal = scene.folder / "ledger.db", await scene.approve()
+
+    async def guarded(turn):
+        await gate.run(REFUND, [seal], nothing)
+        turn.status("COMPLETED")
+
+    scene.agent.script = guarded
+    with closing(Interceptor(scene.identity, ledger=ledger)) as interceptor:
+        gate = Gate(scene.settings(more=desk.link), ledger, agent=scene.identity)
+        async with gate, serve_behind("aiohttp", interceptor, scene.agent) as url:
+            task = await scene.post(*gated_call(REFUND, []), url=url)
+            assert json.loads((await desk.told(task_id=task["id"]))["receipt"]) == receipt_of(task)
