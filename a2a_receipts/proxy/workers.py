@@ -94,7 +94,7 @@ class Supervisor:
         return sum(worker.open_exchanges for worker in self._workers.values())
 
     def run(self, all_serving: Callable[[], object]) -> None:
-        """Keeps the workers running until a signal comes. Raises ConfigError if a worker does before all are serving."""
+        """Keeps the workers running until a signal comes. Raises ConfigError if they cannot start."""
         announced = False
         while not self._told_to_stop:
             began = time.monotonic()
