@@ -1,14 +1,16 @@
 // A real OpenID provider over TLS: node oidc_provider.mjs PORT CERT_FILE KEY_FILE
 // It demands PKCE and the client's secret, and takes each refresh token once. POST /control changes its world.
 
-import { generateKeyPairSync, randomUUID } from "node:crypto";
+import { createPrivateKey, generateKeyPairSync, randomUUID } from "node:crypto";
 import { readFileSync } from "node:fs";
 import { createServer } from "node:https";
 import { json } from "node:stream/consumers";
 import Provider from "oidc-provider";
 
 const [port, cert, key] = process.argv.slice(2);
-const newKey = () => ({ ...generateKeyPairSync("rsa", { modulusLength: 2048 }).privateKey.export({ format: "jwk" }), kid: randomUUID() });
+// By way of PEM, since Node 20 can deadlock while it exports a newly generated key as a JWK.
+const newPem = () => generateKeyPairSync("rsa", { modulusLength: 2048, privateKeyEncoding: { type: "pkcs8", format: "pem" } }).privateKey;
+const newKey = () => ({ ...createPrivateKey(newPem()).export({ format: "jwk" }), kid: randomUUID() });
 const keys = [newKey(), newKey()];
 const world = {};
 let provider, serve;

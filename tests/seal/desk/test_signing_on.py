@@ -11,6 +11,7 @@ import aiohttp
 import pytest
 from support import doc_example, free_port
 from support.browser import chromium, new_page
+from support.desk_pages import assert_usable
 from support.processes import node, running
 from support.sealing import WIRE
 from yarl import URL
@@ -414,6 +415,8 @@ async def test_in_a_browser_an_approval_link_leads_through_the_provider_and_back
             await page.get_by_role("button", name=name).first.click()
 
         await page.goto(parked["approval_url"])
+        await page.get_by_role("button", name="Sign in with your organisation").wait_for()
+        await assert_usable(page)
         await press("Sign in with your organisation")
         await page.locator("input[name=who]").fill("lead")
         await press("Continue")
