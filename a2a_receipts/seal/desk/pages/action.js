@@ -15,7 +15,8 @@ const REASON_CHARACTERS = 500;
 function standing(action) {
   const { tone, words } = outcomeOf(action);
   const given = action.decisions.filter((each) => !each.withdrawn && !each.revoked).map((each) => [", by ", nameOf(each.label)]);
-  const detail = action.state === "pending" ? [`${progress(action)} so far`, given, "."] : action.summary;
+  const soFar = given.length ? [`${progress(action)} so far`, given, "."] : "It will not run until it is approved.";
+  const detail = action.state === "pending" ? soFar : action.summary;
   return el(`div.standing.${tone}`, el("strong", words), el("p", detail));
 }
 

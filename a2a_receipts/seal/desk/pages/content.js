@@ -19,7 +19,7 @@ export function content(lines) {
   return section(
     ["Exactly what is asked ", el("span.soft", counted(lines.length, "line"))],
     box.querySelector(".escape") &&
-      note("warn", "It holds invisible or direction-changing characters, or unusual spacing. Each is shown as a boxed escape."),
+      note("warn", "It holds invisible or direction-changing characters, or odd spacing. Each is shown in a box."),
     box,
     box.querySelector(".beyond-ascii") && el("p.soft", "A character with dots under it is outside the basic Latin set, and may only look like another."),
   );

@@ -16,7 +16,7 @@ export function button(spec, label, act, complaints = problem) {
     try {
       await act();
     } catch (error) {
-      complaints.textContent = isOutage(error) ? "The desk did not confirm that. Check this page when the desk is back." : error.message;
+      complaints.textContent = isOutage(error) ? `${error.message} That step is not confirmed until this page shows it.` : error.message;
       refresh();
     } finally {
       document.body.classList.remove("busy");

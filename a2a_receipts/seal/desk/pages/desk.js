@@ -32,11 +32,13 @@ function showHeader(me, name) {
   for (const each of document.querySelectorAll("nav a")) each.ariaCurrent = each.pathname === `/${name}` ? "page" : null;
 }
 
-async function pageAtThisAddress() {
+/** `cause` is the error that ended the page before. The desk says only once why a person was signed out. */
+async function pageAtThisAddress(cause) {
   const [, first, id] = location.pathname.split("/");
   const name = first || "pending";
   let me;
   try {
+    if (cause?.code === "SIGNED_OUT") throw cause;
     if (name in FOR_ANYONE) return await FOR_ANYONE[name]();
     me = await api("me");
     return { ...(await FOR_APPROVERS[name](me, id)), signedIn: true };

@@ -37,8 +37,8 @@ async function countWaiting() {
   if (waiting > before) announce(`${counted(waiting, "action is", "actions are")} waiting.`);
 }
 
-async function draw() {
-  page = await build();
+async function draw(cause) {
+  page = await build(cause);
   const failure = page.error && isOutage(page.error) ? page.error : await countWaiting().catch((error) => error);
   main.replaceChildren(el("div", page.nodes));
   showState(failure);
@@ -47,23 +47,24 @@ async function draw() {
 async function update(expected) {
   try {
     if (page.error && isOutage(page.error)) return await draw();
-    await Promise.all([countWaiting(), page.refresh?.(expected)]);
+    await countWaiting();
+    await page.refresh?.(expected);
     showState();
   } catch (error) {
     if (error.code !== "SIGNED_OUT" && error.code !== "NOT_FOUND") return showState(error);
     document.querySelector("dialog")?.close();
-    await draw();
+    await draw(error);
   }
 }
 
 export const refresh = () => inTurn(() => update(false));
 /** After the person's own step, when they expect things to move. */
 export const showResult = () => inTurn(() => update(true));
-export const redraw = () => inTurn(draw).then(() => main.focus({ preventScroll: true }));
+export const redraw = () => inTurn(() => draw()).then(() => main.focus({ preventScroll: true }));
 
 export async function start(buildPage) {
   build = buildPage;
-  await inTurn(draw);
+  await inTurn(() => draw());
   for (const event of ["online", "offline", "visibilitychange", "pageshow"]) addEventListener(event, refresh);
   const again = () => setTimeout(() => refresh().finally(again), REFRESH_MS);
   again();

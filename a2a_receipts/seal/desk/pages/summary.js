@@ -17,7 +17,11 @@ const OUTCOMES = {
   cancelled: ["plain", "Withdrawn by its caller"],
 };
 const TIER_TONES = { critical: "bad", high: "warn" };
-const UNSHOWN = { absent: "Not given", long: "Too long to show here", ambiguous: "Unclear: read the whole action" };
+const UNSHOWN = {
+  absent: ["plain", "Not given"],
+  long: ["plain", "Too long to show here"],
+  ambiguous: ["warn", "Unclear: read the whole action"],
+};
 
 export const endedOtherwise = ({ task_state }) => Boolean(task_state) && text(task_state).textContent !== "completed";
 
@@ -35,7 +39,7 @@ export const nameOf = (label) => (label?.length ? text(label) : "An approver wit
 export function keyFields({ fields }) {
   const name = (field) => text(field.name.map(([kind, part]) => [kind, part.replaceAll(/[._]/g, " ")]));
   const quietQuotes = (pieces) => pieces.map(([kind, part]) => [part === '"' ? "mark" : kind, part]);
-  const value = (field) => (field.value ? el("span.exact", spans(quietQuotes(field.value))) : el("span.soft", UNSHOWN[field.state]));
+  const value = (field) => (field.value ? el("span.exact", spans(quietQuotes(field.value))) : badge(...UNSHOWN[field.state]));
   return fields.length > 0 && facts(fields.map((field) => [name(field), value(field)]), "dl.fields");
 }
 

@@ -16,9 +16,8 @@ async def places(page):
     return await page.locator(".rows > li").evaluate_all(PLACES)
 
 
-async def park(office, number, source="10.0.0.1"):
-    parked = await office.park(number, source)
-    return parked | {"id": parked["approval_url"].rpartition("/")[2]}
+def park(office, number, source="10.0.0.1"):
+    return office.park(number, source)
 
 
 @pytest.mark.parametrize("using", ["keyboard", "mouse", "finger"])

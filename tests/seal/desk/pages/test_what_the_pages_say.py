@@ -46,6 +46,7 @@ async def test_who_asks_and_what_is_at_stake_and_a_refusal_that_ends_its_twins(o
             page, ".rows > li", "billing-bot", "Critical risk", "0 of 2 approvals", "Expires in 59 minutes"
         )
         assert await row.locator("dd").all_inner_texts() == ["1251", '"Acme Ltd"', "Not given"]
+        assert await row.locator("dd").first.evaluate("field => getComputedStyle(field).textDecorationLine") == "none"
 
         await row.click()
         content = await sees(page, ".action")
@@ -111,6 +112,28 @@ async def test_history_tells_what_ran_from_what_lapsed_was_revoked_or_was_missed
         await sees(page, ".rows > li:only-child", "Missed")
         await page.goto(f"{office.origin}/history?page=7")
         await sees(page, ".empty", "There is no page 8", "Go to the first page")
+
+
+async def test_a_doubtful_run_is_never_green_and_a_late_revocation_is_told_so(office, browser):
+    other, signed = await office.person(), {"reports": True, "did": "did:web:billing.example"}
+    unanswered, failed, raced = [await office.park(number, "10.0.0.1", parked_with=signed) for number in range(3)]
+    for parked in (unanswered, failed, raced):
+        await other.decide(parked)
+    await office.report(unanswered, "unknown")
+    await office.report(failed, task_state="failed")
+    async with person(browser, await invitation(office)) as page:
+        await page.goto(unanswered["approval_url"])
+        await sees(page, ".standing.warn", "Check whether it ran")
+        assert await page.locator(".asker").inner_text() == "did:web:billing.example Verified"
+        await page.goto(failed["approval_url"])
+        await sees(page, ".standing.warn", "Ran, but did not complete")
+
+        await page.route("**/api/status", lambda route: route.abort())  # so the page is behind
+        await page.goto(raced["approval_url"])
+        revoke = await sees(page, "button", "Revoke this approval")
+        await office.report(raced)
+        await revoke.press("Enter")
+        await sees(page, "[role=alert]", "Already ran; revoking cannot undo it.")
 
 
 async def test_revoking_an_approver_is_confirmed_and_does_not_colour_what_ran(office, browser):
