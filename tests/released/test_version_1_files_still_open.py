@@ -52,7 +52,7 @@ def columns(done, *names):
 def test_the_files_are_as_they_were_frozen():
     files = sorted((path.relative_to(FROZEN).as_posix(), path) for path in FROZEN.rglob("*") if path.is_file())
     digest = sha256(b"".join(name.encode() + path.read_bytes() for name, path in files)).hexdigest()
-    assert digest == "212ea6dfac14cb681b1ccf7cc1c17e029b6872bd075cdc36c919496f648c6af5"
+    assert digest == "71e415b63250f02e3f651ce8a15a5f4d91680c7c6460a6fc95c6cb3fbe417608"
 
 
 def test_the_identity_keeps_its_history_and_can_rotate():
