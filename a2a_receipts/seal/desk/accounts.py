@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from ...base.errors import ConfigError
 from .config import DeskLimits, Grant, require_names
+from .decisions import withdraw_unfit
 from .notices import Denied
 from .store import Database, Row, first, hashed, insert
 
@@ -68,6 +69,7 @@ def invite_again(database: Database, reference: str, seconds: float) -> str:
         [hashed(secret), until, reference],
     )
     end_sessions(database, reference)
+    withdraw_unfit(database, reference)
     return secret
 
 

@@ -57,8 +57,10 @@ def row_view(database: Database, action: Row, person: Row, limits: DeskLimits) -
 
 def page_view(database: Database, action: Row, person: Row, limits: DeskLimits) -> View:
     twins = database.execute(
-        """SELECT state, count(*) FROM actions WHERE content_hash = ? AND +tenant = ? AND audience = ? AND id != ?
-        AND +state != 'expired' GROUP BY 1""",
+        f"""SELECT CASE WHEN EXISTS (SELECT 1 FROM reviews WHERE action = actions.id AND {runs.SEAL_IS_USED})
+            THEN 'already sent to the agent' WHEN {parked.HAS_REVOKED_SEAL} THEN 'revoked' ELSE state END, count(*)
+        FROM actions WHERE content_hash = ? AND +tenant = ? AND audience = ? AND id != ? AND +state != 'expired'
+        GROUP BY 1""",
         [action["content_hash"], action["tenant"], action["audience"], action["id"]],
     ).fetchall()
     obstacle = decisions.obstacle(database, person, action, APPROVED)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from aiohttp import web
 
-from . import accounts, decisions, members, views
+from . import accounts, members, views
 from .notices import Alert, Denied
 from .passkeys import Purpose, credential_id_of
 from .service import Desk
@@ -67,7 +67,6 @@ class EntryRoutes:
         passkey = self._passkeys.check_creation(person, visit.body.get("credential"))
         if person["state"] == "invited" and person["issuer"] is not None:  # a link is no way round the sign-on
             accounts.enrol(visit.database, person, passkey, "lapsed")
-            decisions.withdraw_unfit(visit.database, person["reference"])
             return self._sign_out(visit)
         accounts.enrol(visit.database, person, passkey, "active")
         if person["state"] == "enrolling":

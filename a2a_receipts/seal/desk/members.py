@@ -1,4 +1,4 @@
-"""Approvers who come by single sign-on. One issuer and subject is one row of `approvers`, for ever.
+"""Approvers who come by single sign-on. In each tenant, an issuer and subject is one row of `approvers`, for ever.
 
     enrolling  ->  active  <->  lapsed        Only an active approver reads or decides.
 
@@ -13,7 +13,7 @@ from ...base.errors import ReceiptsError
 from . import accounts, decisions
 from .config import DeskLimits, Grant, SignOnSettings
 from .notices import Denied
-from .store import Database, Row, first, insert
+from .store import Database, Row, insert
 
 Claims = dict[str, Any]
 
@@ -37,10 +37,6 @@ class ProviderFailing(ReceiptsError):
 
 def refused(message: str) -> Denied:
     return Denied(403, "SIGN_ON_REFUSED", message)
-
-
-def with_subject(database: Database, issuer: str, subject: str) -> Row | None:
-    return first(database, "SELECT * FROM approvers WHERE issuer = ? AND subject = ?", issuer, subject)
 
 
 def earlier_approvers(database: Database, action_id: str) -> list[Row]:
@@ -71,15 +67,21 @@ def grant_for(settings: SignOnSettings, claims: Claims, person: Row | None) -> G
 
 def admit(database: Database, settings: SignOnSettings, claims: Claims, tokens: bytes) -> Row | Denied:
     """After a sign-on. A refusal is returned and not raised, so that what it ends stays ended."""
-    person = with_subject(database, settings.issuer, claims["sub"])
+    query = """SELECT * FROM approvers WHERE issuer = ? AND subject = ?
+        ORDER BY state IN ('active', 'enrolling') DESC, rowid DESC"""
+    known = database.execute(query, [settings.issuer, claims["sub"]]).fetchall()
+    grant, person = grant_for(settings, claims, known[0] if known else None), None
+    for each in known:
+        if isinstance(grant, Grant) and each["tenant"] == grant.tenant:
+            person = each
+        else:
+            lapse(database, each["reference"])
+    if isinstance(grant, Denied):
+        return grant
     if person and person["state"] == "revoked":
         return refused("You have been revoked as an approver at this desk. Signing in does not undo that.")
     if person and person["state"] == "invited":
         return refused("Your passkey is being replaced. Open the link from the desk's operator, and then sign in.")
-    if isinstance(grant := grant_for(settings, claims, person), Denied):
-        if person:
-            lapse(database, person["reference"])
-        return grant
     reference = person["reference"] if person else accounts.new_reference()
     if person is None:
         who = {"reference": reference, "issuer": settings.issuer, "subject": claims["sub"], "label": ""}
@@ -88,13 +90,13 @@ def admit(database: Database, settings: SignOnSettings, claims: Claims, tokens: 
         "UPDATE approvers SET state = ?, label = ?, tokens = ? WHERE reference = ?",
         ["active" if person and person["credential_id"] else "enrolling", _label(claims), tokens, reference],
     )
-    regrant(database, reference, grant)
+    set_authority(database, reference, grant.authority)
     return accounts.approver(database, reference)
 
 
-def regrant(database: Database, reference: str, grant: Grant) -> None:
-    granting = "UPDATE approvers SET tenant = ?, authority = ? WHERE reference = ? AND state != 'revoked'"
-    database.execute(granting, [grant.tenant, grant.authority, reference])
+def set_authority(database: Database, reference: str, authority: int) -> None:
+    granting = "UPDATE approvers SET authority = ? WHERE reference = ? AND state != 'revoked'"
+    database.execute(granting, [authority, reference])
     decisions.withdraw_unfit(database, reference)
 
 

@@ -40,6 +40,8 @@ def _used(reported: list[Row], revoked: bool) -> Outcome:
         outcome, summary = "ran", "It ran: the gate sent it to the agent, which answered."
         if not {run["task_state"] for run in reported} <= {None, "completed"}:
             summary += " The agent did not report its task as completed."
+        elif not any(run["task_state"] or run["has_receipt"] for run in reported):
+            summary += " The gate has reported no receipt, so that answer may have been an error."
     elif UNKNOWN in states:
         outcome, summary = "unknown", "The gate sent it to the agent, but got no answer. Check whether it took effect."
     else:

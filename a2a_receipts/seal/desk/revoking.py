@@ -50,17 +50,17 @@ def target(database: Database, kind: str, name: str, by: Row | None = None) -> R
     return found
 
 
-def effect(database: Database, kind: str, name: str, tenant: str) -> Effect:
-    values, its = {"name": name, "tenant": tenant, "now": time.time()}, f"{_OF[kind]} AND tenant = :tenant"
+def effect(database: Database, kind: str, name: str) -> Effect:
+    values, its = {"name": name, "now": time.time()}, _OF[kind]
     in_force = database.execute(f"SELECT seal_id, collected {_IN_FORCE} AND {its}", values).fetchall()
     (ran,) = database.execute(f"SELECT count(*) {_APPROVALS} AND {runs.SEAL_IS_USED} AND {its}", values).fetchone()
     sealed = [row for row in in_force if row["seal_id"]]
     return Effect(len(in_force) - len(sealed), len(sealed), sum(row["collected"] for row in sealed), ran)
 
 
-def cannot_undo(database: Database, kind: str, name: str, tenant: str) -> list[str]:
+def cannot_undo(database: Database, kind: str, name: str) -> list[str]:
     """Sentences on what has run, or may have."""
-    found, sentences = effect(database, kind, name, tenant), []
+    found, sentences = effect(database, kind, name), []
     if kind == SEAL and (too_late := _too_late(database, name)):
         sentences.append(too_late)
     elif found.already_ran:
@@ -76,8 +76,9 @@ def cannot_undo(database: Database, kind: str, name: str, tenant: str) -> list[s
 def revoke(database: Database, kind: str, name: str, by: Row | None = None) -> list[str]:
     """Gives the sentences of `cannot_undo`."""
     found = target(database, kind, name, by)
-    sentences = cannot_undo(database, kind, name, found["tenant"])
-    _note_revoked(database, kind, name, by)
+    sentences = cannot_undo(database, kind, name)
+    for review in _note_revoked(database, kind, name, by):
+        _list_seals_of(database, review["action"])
     if kind == APPROVER:
         database.execute(
             """UPDATE approvers SET state = 'revoked', invitation = NULL, tokens = NULL, revoked_by = ?, revoked_at = ?
@@ -92,11 +93,9 @@ def revoke(database: Database, kind: str, name: str, by: Row | None = None) -> l
 
 
 def revoke_twin(database: Database, action_id: str, by: Row) -> bool:
-    """Revokes the Seals of an approved action that are still in force, and says whether there were any."""
-    revoked = _note_revoked(database, TWIN, action_id, by)
-    for review in revoked:
-        _list_seal(database, review["seal_id"], review["expires_at"])
-    return bool(revoked)
+    """Revokes the Seals of an approved action, and says whether any was still in force."""
+    _list_seals_of(database, action_id)
+    return bool(_note_revoked(database, TWIN, action_id, by))
 
 
 def _too_late(database: Database, seal_id: str) -> str | None:
@@ -109,13 +108,20 @@ def _too_late(database: Database, seal_id: str) -> str | None:
 def _note_revoked(database: Database, cause: str, name: str, by: Row | None) -> list[Row]:
     """An approval that has run or lapsed is not marked, since revoking changes nothing about it."""
     values = {"name": name, "now": time.time()}
-    query = f"SELECT action, approver, seal_id, expires_at {_IN_FORCE} AND {_OF[cause]}"
+    query = f"SELECT action, approver {_IN_FORCE} AND {_OF[cause]}"
     reviews = database.execute(query, values).fetchall()
     database.executemany(
         "UPDATE reviews SET revoked_for = ?, revoked_by = ?, revoked_at = ? WHERE action = ? AND approver = ?",
         [(cause, by and by["reference"], values["now"], row["action"], row["approver"]) for row in reviews],
     )
     return reviews
+
+
+def _list_seals_of(database: Database, action_id: str) -> None:
+    """All of them: one that was left could be paired with a twin's, and a reported use binds no other ledger."""
+    query = f"SELECT seal_id, expires_at {_APPROVALS} AND action = ? AND seal_id IS NOT NULL AND expires_at > ?"
+    for seal_id, expires_at in database.execute(query, [action_id, time.time() - DAY]).fetchall():
+        _list_seal(database, seal_id, expires_at)
 
 
 def _list_seal(database: Database, seal_id: str, expires_at: float) -> None:

@@ -60,7 +60,7 @@ _TO_VERSION_2 = (
     "ALTER TABLE approvers ADD issuer TEXT",
     "ALTER TABLE approvers ADD subject TEXT",
     "ALTER TABLE approvers ADD tokens BLOB",
-    "CREATE UNIQUE INDEX approvers_by_subject ON approvers (issuer, subject)",
+    "CREATE UNIQUE INDEX approvers_by_subject ON approvers (issuer, subject, tenant)",
 )
 
 STEPS = (_TO_VERSION_1, _TO_VERSION_2)

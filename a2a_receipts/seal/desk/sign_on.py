@@ -120,7 +120,9 @@ class SignOn:
             await self._run(partial(members.keep_tokens, reference=person["reference"], tokens=self._stored(tokens)))
         if isinstance(grant := members.grant_for(self.settings, claims, person), Denied):
             return str(grant)
-        await self._run(partial(members.regrant, reference=person["reference"], grant=grant))
+        if grant.tenant != person["tenant"]:
+            return "Your groups now belong to another tenant. Sign in again."
+        await self._run(partial(members.set_authority, reference=person["reference"], authority=grant.authority))
         return None
 
     def _stored(self, tokens: Tokens) -> bytes:

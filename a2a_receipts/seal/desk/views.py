@@ -46,13 +46,13 @@ def revocation_preview(database: Database, person: Row, kind: str, name: str) ->
     colleagues = """SELECT count(*), max(authority) FROM approvers
         WHERE tenant = ? AND state = 'active' AND reference != ?"""
     others, their_authority = database.execute(colleagues, [tenant, reference]).fetchone()
-    effect = revoking.effect(database, kind, name, tenant)
+    effect = revoking.effect(database, kind, name)
     view = {"person": person_view(whose), "self": reference == person["reference"], "last": not others}
     view |= {"others": others, "others_authority": their_authority} | effect._asdict()
     consequences = ["Gates will block this Seal once they have fetched the desk's list of revocations."]
     if kind == revoking.APPROVER:
         consequences = _without_approver(view, whose)
-    return view | {"consequences": consequences + revoking.cannot_undo(database, kind, name, tenant)}
+    return view | {"consequences": consequences + revoking.cannot_undo(database, kind, name)}
 
 
 def _without_approver(preview: View, whose: Row) -> list[str]:

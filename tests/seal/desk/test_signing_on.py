@@ -286,6 +286,35 @@ async def test_groups_of_two_tenants_admit_nobody_new_and_move_nobody(organisati
     assert (plain(me["tenant"]), me["authority"]) == ("acme", 1)
 
 
+async def test_someone_who_moves_is_a_newcomer_and_neither_tenant_reaches_into_the_other(organisation, office):
+    mover, stays, host = await organisation.member("lead"), await office.person(), await office.person("other", 5)
+    old, parked = mover.reference, await office.ask()
+    await mover.decide(parked)
+    await organisation.put("lead", "others")
+    assert await mover.decide(await office.ask(WIRE)) == "SIGNED_OUT" and "another tenant" in mover.message
+    moved = await organisation.member("lead", "others")
+    assert moved.reference != old and "approver_joined" in await host.alerts()
+    seal_id = (await stays.status(parked))["decisions"][0]["seal_id"]
+    assert plain((await stays.call("revoke/preview", kind="seal", name=seal_id))["person"]["tenant"]) == "acme"
+    assert await host.with_passkey("revoke", kind="approver", name=old) == "NOT_FOUND"
+
+    await organisation.put("lead", "leads")
+    assert not (await mover.sign_on())["needs_passkey"] and (await mover.call("me"))["reference"] == old
+    assert await moved.call("me") == "SIGNED_OUT"
+    assert await mover.with_passkey("revoke", kind="approver", name=old) == {}
+    await organisation.put("lead", "others")
+    assert not (await moved.sign_on())["needs_passkey"]
+    await organisation.put("lead", "leads")
+    assert await mover.sign_on() == "SIGN_ON_REFUSED" and await moved.call("me") == "SIGNED_OUT"
+
+
+async def test_replacing_a_passkey_withdraws_what_it_approved_at_once(organisation, office):
+    lead, colleague, parked = await organisation.member("lead"), await office.person(), await office.ask(WIRE)
+    await lead.decide(parked)
+    await office.desk.run(lambda database: accounts.invite_again(database, lead.reference, 60))
+    assert [each["withdrawn"] for each in (await colleague.status(parked))["decisions"]] == [True]
+
+
 async def test_a_sign_on_finishes_only_in_its_own_browser_once_and_in_time(organisation, office, monkeypatch):
     await organisation.put("lead", "leads")
     lead, victim = Member(organisation, "lead"), Member(organisation, "lead")

@@ -310,3 +310,45 @@ async def test_content_is_kept_for_its_time_then_leaves_the_disk_and_is_never_lo
     view = await person.call("show", action=parked["id"])
     assert not on_disk() and "private-" not in caplog.text + json.dumps(view)
     assert (view["state"], view["erased"]) == (ending, True)
+
+
+async def test_a_reported_use_does_not_shield_a_twins_seal_from_a_refusal(office):
+    person = await office.person()
+    twin, refused = [await office.ask(headers={"Authorization": who}) for who in "ab"]
+    await person.decide(twin)
+    held = await office.seals(twin)
+    await office.report(twin, "consumed")  # by a gate with another ledger, or by whoever holds the token
+    await person.decide(refused, "refused")
+    assert await office.scene.attempt(*held) == "REVOKED"
+
+
+@pytest.mark.parametrize("kind", ["seal", "approver"])
+async def test_the_halves_of_two_revoked_approvals_do_not_make_a_whole(office, kind):
+    colleague, halves = await office.person(), []
+    for _ in range(2):
+        one, two, parked = await office.person(), await office.person(), await office.ask(WIRE)
+        await one.decide(parked), await two.decide(parked)
+        held = {each["approver"]: each for each in await office.seals(parked)}
+        name = json.loads(held[one.reference]["seal"])["seal_id"] if kind == "seal" else one.reference
+        assert await colleague.with_passkey("revoke", kind=kind, name=name) == {}
+        assert await outcomes(colleague, parked) == ["revoked"]
+        halves.append(held[two.reference])
+    assert await office.scene.attempt(*halves, action=WIRE) == "REVOKED"
+
+
+async def test_an_approver_is_told_which_twins_were_sent_or_revoked(office):
+    person = await office.person()
+    (ran, _), (_, seal_id), _ = [await approved(office, person, source=source) for source in "abc"]
+    await office.report(ran)
+    await person.with_passkey("revoke", kind="seal", name=seal_id)
+    twins = (await person.status(await office.park(1, "d")))["twins"]
+    assert twins == {"already sent to the agent": 1, "revoked": 1, "approved": 1}
+
+
+async def test_an_answer_with_no_receipt_is_not_passed_off_as_a_success(office):
+    person = await office.person()
+    parked, _ = await approved(office, person)
+    await office.report(parked)
+    assert "may have been an error" in (await person.status(parked))["summary"]
+    await office.report(parked, receipt="a message's")
+    assert "error" not in (await person.status(parked))["summary"]
