@@ -1,7 +1,7 @@
 """Where the desk's alerts go: to its own page, to the operator's channels, and to those of the alert's tenant.
 
-That an action waits is told only to its tenant's approvers. The operator's channels count as theirs while the desk
-has no other tenant.
+That an action waits is told only to its tenant's approvers. The operator's channels count as theirs while no other
+tenant has a gate.
 """
 
 import asyncio
@@ -91,5 +91,4 @@ class Notifier:
 
 
 def _is_alone(database: Database, tenant: str) -> bool:
-    everyone = "SELECT tenant FROM gates UNION SELECT tenant FROM approvers WHERE state != 'revoked'"
-    return first(database, f"SELECT 1 FROM ({everyone}) WHERE tenant != ?", tenant) is None
+    return first(database, "SELECT 1 FROM gates WHERE tenant != ?", tenant) is None

@@ -183,6 +183,13 @@ async def test_no_tenants_approvers_hear_of_anothers_actions(office, caplog):
     assert "approvers_not_told" in caplog.text
 
 
+async def test_an_invitation_to_a_mistyped_tenant_silences_nobody(office):
+    await with_channels(office, "alerts")
+    await office.invite("amce")
+    parked = await office.park(1, "192.0.2.7")
+    assert [each["link"] for each in await all_told(office)] == [parked["approval_url"]]
+
+
 async def test_a_tenants_channel_gets_only_its_own_alerts(office):
     await with_channels(office, "alerts.tenants.globex")
     for tenant in ("acme", "globex"):
