@@ -41,7 +41,7 @@ class GateGuard:
         self._gate = gate
         self._concerns = ConcernRoute(gate.alerts)
         self._parking = Parking(gate) if gate.config.desk else None
-        self._agent_paths = AgentPaths(gate)
+        self._agent_paths = AgentPaths(gate.config, gate.limits)
         self._waiting: TaskReplies | None = None  # while a gate with a desk runs
         self._routes = routes = gate.config.upstream
         self.paths: Sequence[str] = [path for path in (routes.rpc_path, routes.rest_path) if path is not None]
@@ -155,6 +155,10 @@ class GateGuard:
         needs["content_hash"] = await asyncio.to_thread(content_hash, action)
         if not (self._parking and self._waiting) or rewritten.seals:
             return refusal(exchange.call, blocked, **needs)
+        if rewritten.waits:
+            earlier = await self._waiting.show_earlier(request, exchange, asker, rewritten)
+            if earlier is not None:
+                return earlier
         # Each task is parked by itself, so that no other request can collect its Seals.
         did, task_id = exchange.context.caller, new_task_id() if rewritten.waits else ""
         credentials = asker.credentials + (did or "") + task_id

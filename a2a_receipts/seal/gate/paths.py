@@ -9,6 +9,7 @@ import logging
 import re
 import uuid
 from contextlib import suppress
+from dataclasses import replace
 from enum import Enum, auto
 from typing import Any
 from urllib.parse import quote, unquote, urlsplit
@@ -19,14 +20,14 @@ from multidict import CIMultiDict
 from ...base import telemetry
 from ...base.encoding import printable
 from ...base.errors import ConfigError, Malformed
-from ...base.limits import KIB
+from ...base.limits import KIB, Limits
 from ...format import jsontext
 from ...proxy.relay import Relay
 from ...wire.bodies import read_bounded
 from ...wire.cards import card_member
 from ...wire.dialects import REST_03, REST_1, RPC_03, RPC_1, Dialect
+from ..config import GateConfig
 from ..format.seal import Blocked
-from .gate import Gate
 
 Headers = CIMultiDict[str]
 
@@ -44,13 +45,13 @@ class Found(Enum):
 
 
 class AgentPaths:
-    def __init__(self, gate: Gate) -> None:
-        self._config = gate.config
-        self._limits = gate.limits
+    def __init__(self, config: GateConfig, limits: Limits) -> None:
+        self._config = config
+        self._limits = limits
         self._right: set[str] = set()  # the routes on which the agent has answered
 
     async def check_at_start(self, relay: Relay) -> None:
-        """Raises ConfigError if the agent is up and no call could reach it. One wrong path of two is logged."""
+        """Raises ConfigError if every path is wrong and the agent serves elsewhere. A mere doubt is logged."""
         if self._config.desk and self._config.desk.name_header and not relay.trust_forwarded:
             raise ConfigError(
                 "desk.name_header needs the proxy's trust_forwarded, which says that every request comes through "
@@ -66,11 +67,11 @@ class AgentPaths:
                     # A REST agent may serve either version alone. JSON-RPC has one path for both.
                     found = [await self._probe(relay, each, headers) for each in ([new] if new.rpc else [new, old])]
                     if set(found) == {Found.WRONG}:
-                        wrong.append(self._correction(new, card))
-                # Without a card, the 404 may be that of a gateway whose agent is not up yet.
-                if card and wrong and len(wrong) == len(bindings):
-                    raise ConfigError("; ".join(wrong))
-                for cause in wrong:
+                        wrong.append(new)
+                causes = [self._correction(each, card) for each in wrong]
+                if len(wrong) == len(bindings) and any([await self._is_elsewhere(relay, each, card) for each in wrong]):
+                    raise ConfigError("; ".join(causes))
+                for cause in causes:
                     telemetry.event(logging.ERROR, "agent_path_wrong", cause=cause)
 
     async def require(self, relay: Relay, dialect: Dialect, headers: Headers) -> None:
@@ -82,6 +83,15 @@ class AgentPaths:
             raise Blocked("AGENT_PATH_WRONG", self._correction(dialect, await self._card(relay, headers)))
         if found is Found.AWAY:
             raise Blocked("AGENT_UNAVAILABLE", "the agent does not answer, so its path cannot be checked")
+
+    async def _is_elsewhere(self, relay: Relay, dialect: Dialect, card: dict[str, Any]) -> bool:
+        """A 404 or a redirect proves nothing alone: a gateway or a login may give one for every path."""
+        for path in filter(lambda path: path.startswith("/"), _paths_in(card, dialect)):
+            upstream = replace(self._config.upstream, **{"rpc_path" if dialect.rpc else "rest_path": path})
+            there = AgentPaths(replace(self._config, upstream=upstream), self._limits)
+            if await there._probe(relay, dialect, CIMultiDict()) in (Found.RIGHT, Found.UNTOLD):
+                return True
+        return False
 
     async def _probe(self, relay: Relay, dialect: Dialect, given: Headers) -> Found:
         route, headers = self._route(dialect), given.copy()
@@ -99,6 +109,8 @@ class AgentPaths:
         status, body = await self._ask(relay, "POST", self._route(dialect), headers, json.dumps(call).encode())
         if status not in (401, 403) and "jsonrpc" in _object_in(body):
             return Found.RIGHT
+        if status == 404 and (await self._ask(relay, "OPTIONS", self._route(dialect), headers))[0] == 405:
+            return Found.UNTOLD  # the route is there, so the 404 was for the task
         return Found.WRONG if status == 405 else _by_status(status)
 
     async def _probe_rest(self, relay: Relay, dialect: Dialect, headers: Headers) -> Found:

@@ -43,6 +43,10 @@ class Asker(NamedTuple):
     name: str | None  # from the operator's own authentication
     headers: CIMultiDict[str]  # all that the agent gets
 
+    @property
+    def is_anonymous(self) -> bool:
+        return not self.name and self.credentials == "[]"
+
 
 class Rewritten(NamedTuple):
     path: str  # encoded

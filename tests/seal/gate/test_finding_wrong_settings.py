@@ -134,3 +134,28 @@ async def test_a_version_that_the_agent_lacks_spends_nothing(scene):
     seal = await scene.approve()
     assert await scene.attempt(seal, dialect="0.3-rest") == "AGENT_PATH_WRONG"
     assert await scene.attempt(seal, dialect="1.0-rest") == "ALLOWED"
+
+
+@pytest.mark.parametrize("card_path", ["/rpc", "/public/rpc"])
+@pytest.mark.parametrize("status", [302, 307, 404])
+async def test_an_agent_that_turns_strangers_away_without_a_401_still_starts(scene, status, card_path):
+    async def members_only(_):
+        _, path, headers, _ = scene.agent.seen[-1]
+        if path.startswith("/.well-known"):
+            return Answer(json.dumps({"url": f"https://agent.example{card_path}"}).encode())
+        return None if "authorization" in headers else Answer(b"", status=status, headers={"Location": "/login"})
+
+    scene.agent.override = members_only
+    await scene.start(paths='rpc_path = "/rpc"')
+    assert await scene.attempt(await scene.approve(), headers={"Authorization": "Bearer a"}) == "ALLOWED"
+
+
+async def test_an_agent_that_answers_a_plain_404_for_any_task_still_gets_its_actions(scene):
+    async def keeps_no_tasks(body):
+        if scene.agent.seen[-1][0] != "POST":
+            return Answer(b"", status=405)
+        return None if b"SendMessage" in body else Answer(b"Not found", status=404)
+
+    scene.agent.override = keeps_no_tasks
+    await scene.start(paths='rpc_path = "/rpc"')
+    assert await scene.attempt(await scene.approve()) == "ALLOWED"

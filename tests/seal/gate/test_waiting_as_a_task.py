@@ -3,10 +3,13 @@
 import asyncio
 import json
 import sqlite3
-from contextlib import closing
+import sys
+import time
+from contextlib import closing, contextmanager, suppress
+from types import SimpleNamespace
 
 import pytest
-from support import DID
+from support import DID, listening_socket
 from support.callers import DIALECTS, Caller, parse
 from support.command_line import run
 from support.scripted_agent import Answer
@@ -14,6 +17,7 @@ from support.sealing import REFUND, WIRE, eventually, outcome_of
 from support.waiting import Waiter, claimed, parked_at, waiting_call, words_of
 
 from a2a_receipts import Identity, Limits
+from a2a_receipts.seal import Blocked
 from a2a_receipts.seal.gate.waiting import agent, life, replies, store
 from a2a_receipts.signing.keystore import multikey
 
@@ -274,6 +278,7 @@ async def test_a_slow_agent_is_waited_for_but_a_gate_that_stops_leaves_the_outco
 
 
 async def test_records_streams_and_watching_are_bounded(waiter, eager, monkeypatch):
+    waiter.headers = {}  # so that a task takes one record
     monkeypatch.setattr(store, "MOST_RECORDS", 1)
     monkeypatch.setattr(replies, "MOST_STREAMS", 0)
     monkeypatch.setattr(replies, "MOST_WATCHED", 0)
@@ -315,3 +320,108 @@ async def test_a_tenants_task_reaches_the_desks_history_and_passes_verify(waiter
     (saved := tmp_path / "task.json").write_text(json.dumps(end))
     (documents := tmp_path / "documents.json").write_text(json.dumps({DID: identity.document}))
     assert (await asyncio.to_thread(run, "verify", saved, "--did-documents", documents)).code == 0
+
+
+async def test_a_message_that_is_sent_again_gets_the_same_task(waiter, ledger_location, verifier):
+    urls = [(await waiter.another_gate(ledger=ledger_location))[0] for _ in range(2)]
+    call = waiting_call()
+    tasks = await asyncio.gather(*(waiter.post(*call, url=url) for url in urls * 2))
+    assert len({task["id"] for task in tasks}) == len(await waiter.person.rows("pending")) == 1
+    await waiter.decide(tasks[0])
+    end = await waiter.end_of(tasks[0])
+    assert await waiter.post(*call) == end and await verifier.verify_task(end)
+    assert waiter.agent.ran == RAN and await waiter.person.rows("pending") == []
+
+
+async def test_a_messages_id_alone_finds_no_task(waiter):
+    path, body = waiting_call()
+    callers = waiter.headers, {"Authorization": "Bearer another"}, {}, {}
+    tasks = [await waiter.post(path, body, headers=headers) for headers in callers]
+    body["params"]["message"]["parts"] = [{"data": WIRE}]
+    tasks.append(await waiter.post(path, body))
+    assert len({task["id"] for task in tasks}) == 5
+
+
+@contextmanager
+def locked(ledger):
+    with closing(sqlite3.connect(ledger, isolation_level=None)) as database:
+        database.execute("BEGIN IMMEDIATE")
+        yield
+
+
+async def test_a_ledger_outage_during_the_run_loses_no_answer_and_claims_no_block(waiter, verifier):
+    await waiter.another_gate(limits=Limits(signing_seconds=1))
+    arrived, may_answer = asyncio.Event(), asyncio.Event()
+
+    async def held(body):
+        if b"messageId" in body:
+            arrived.set()
+            await may_answer.wait()
+
+    waiter.agent.override = held
+    await waiter.call("get", task := await approved(waiter))
+    await arrived.wait()
+    with locked(waiter.scene.ledger):
+        may_answer.set()
+        async with asyncio.timeout(20):
+            while "status" in (reply := await waiter.call("get", task)):
+                pass
+    assert reply["code"] == -31091 and "blocked" not in reply["message"]
+    async with asyncio.timeout(20):
+        while "artifacts" not in (end := await waiter.call("get", task)):
+            await asyncio.sleep(0.05)
+    assert ending(end) == ("COMPLETED", "RELAYED") and waiter.agent.ran == RAN
+    assert await verifier.verify_task(end) and len(claimed(end, "a2a.seal")) == 1
+
+
+async def test_nobody_is_asked_about_a_task_that_the_ledger_did_not_take(waiter, monkeypatch):
+    async def down(*_):
+        raise Blocked("LEDGER_UNAVAILABLE", "")
+
+    monkeypatch.setattr(store.Store, "add", down)
+    assert (await waiter.begin())["code"] == -31091 and await waiter.person.rows("pending") == []
+
+
+async def test_a_gate_that_is_stopping_leaves_an_approved_action_to_the_next(waiter, monkeypatch):
+    survivor, (_, stop) = waiter.scene.url, await waiter.another_gate()
+    task, stopping = await approved(waiter), asyncio.Event()
+    call, aclose = waiter.scene.gate.desk.call, life.Life.aclose
+
+    async def answered_late(*given, **options):
+        await stopping.wait()
+        return await call(*given, **options)
+
+    async def noticed(self):
+        stopping.set()
+        await aclose(self)
+
+    monkeypatch.setattr(waiter.scene.gate.desk, "call", answered_late)
+    monkeypatch.setattr(life.Life, "aclose", noticed)
+    await waiter.call("get", task)
+    await stop()
+    assert waiter.agent.ran == []
+    assert ending(await waiter.end_of(task, url=survivor)) == ("COMPLETED", "RELAYED") and waiter.agent.ran == RAN
+
+
+async def test_a_gate_that_is_killed_while_sending_leaves_the_outcome_unknown(waiter, verifier, monkeypatch):
+    on_sending(waiter, asyncio.Event().wait)
+    scene, task = waiter.scene, await approved(waiter)
+    with listening_socket() as reserved:
+        address = f"127.0.0.1:{reserved.getsockname()[1]}"
+    options = "--identity", scene.folder / "identity", "--gate", scene.folder / "gate.toml", "--ledger", scene.ledger
+    command = sys.executable, "-m", "a2a_receipts", "proxy", "--upstream", scene.upstream, "--listen", address
+    doomed = await asyncio.create_subprocess_exec(*command, *options)
+    try:
+        async with asyncio.timeout(30):
+            while not waiter.agent.ran:
+                with suppress(OSError):
+                    await waiter.call("get", task, url=f"http://{address}")
+                await asyncio.sleep(0.05)
+    finally:
+        doomed.kill()
+        await doomed.wait()
+    assert (await waiter.call("get", task))["status"]["state"] == "TASK_STATE_WORKING"
+    monkeypatch.setattr(life, "time", SimpleNamespace(time=lambda: time.time() + life.SILENT_SECONDS))
+    end = await waiter.end_of(task)
+    assert ending(end) == ("FAILED", "OUTCOME_UNKNOWN") and await verifier.verify_task(end)
+    assert len(claimed(end, "a2a.seal")) == len(waiter.agent.ran) == 1

@@ -51,6 +51,7 @@ class Life:
         self._limits = limits
         self._steps: dict[str, asyncio.Task[None]] = {}  # at most one for each task
         self._desk_slots = asyncio.Semaphore(_DESK_CALLS_AT_ONCE)
+        self._is_closing = False
 
     async def advance(self, key: Key, record: Record, asker: Asker) -> Record | None:
         """The step goes on if it takes long, or if the caller hangs up."""
@@ -77,7 +78,8 @@ class Life:
                 await self._desk.call("DELETE", record.collect_path)
 
     async def aclose(self) -> None:
-        """An action that is on its way gets a moment to be answered."""
+        """An action that is on its way gets a moment to be answered. No other sets out, as it could be cut off."""
+        self._is_closing = True
         if steps := list(self._steps.values()):
             await asyncio.wait(steps, timeout=self._limits.fetch_seconds)
             for step in steps:
@@ -116,7 +118,7 @@ class Life:
 
     async def _send(self, key: Key, waiting: Record, asker: Asker, seals: Any) -> None:
         sending = waiting.then(SENDING, deadline=time.time() + SILENT_SECONDS)
-        if not await self._store.swap(key, waiting, sending):
+        if self._is_closing or not await self._store.swap(key, waiting, sending):
             return
         signs_of_life = in_background(self._keep_alive(key, sending))
         try:

@@ -17,9 +17,9 @@ from ....runtime.exchange import Exchange
 from ....wire.calls import CANCEL, GET, Call
 from ....wire.dialects import DIALECTS
 from ....wire.events import TASK, Event
-from ....wire.refusals import BUSY, ErrorKind, error_reply
+from ....wire.refusals import BUSY, UNAVAILABLE, ErrorKind, error_reply
 from ...format import canonical
-from ...format.seal import Blocked
+from ...format.seal import Blocked, content_hash
 from ..desk_client import DeskClient
 from ..gate import Gate
 from ..paths import AgentPaths
@@ -39,7 +39,7 @@ _NOT_CANCELABLE = ErrorKind(-32002, 400, "FAILED_PRECONDITION", "TASK_NOT_CANCEL
 
 
 class TaskReplies:
-    """The methods raise Blocked if the ledger is unavailable."""
+    """`begin` and `ask` raise Blocked if the ledger is unavailable."""
 
     def __init__(self, gate: Gate, desk: DeskClient, relay: Relay, paths: AgentPaths) -> None:
         self._gate = gate
@@ -80,15 +80,47 @@ class TaskReplies:
             action=(await asyncio.to_thread(canonical.dumps, sent.action)).decode(),
             deadline=time.time() + KEPT_SECONDS,  # the desk ends it long before, unless that cannot be reached
         )
-        if not await self._store.add(key, record):
-            await self._life.withdraw(record)
-            return to_response(BUSY._replace(message="Too many tasks are waiting. A retry may help.").reply(call))
-        return await self._show(request, exchange, key, record, asker)
+        is_added = False
+        try:
+            is_added = await self._store.add(key, record, await self._message_key(exchange, asker, sent))
+        finally:
+            if not is_added:  # or a person would approve what nothing will run
+                await self._life.withdraw(record)
+        if is_added:
+            return await self._show(request, exchange, key, record, asker)
+        if (earlier := await self.show_earlier(request, exchange, asker, sent)) is not None:
+            return earlier
+        return to_response(BUSY._replace(message="Too many tasks are waiting. A retry may help.").reply(call))
+
+    async def show_earlier(
+        self, request: web.Request, exchange: Exchange, asker: Asker, sent: Rewritten
+    ) -> web.StreamResponse | None:
+        """A caller who missed our reply sends its message again, and must not have the action approved twice."""
+        with Room(self._gate.limits, ANSWER_BYTES) as room:
+            try:
+                message_key = await self._message_key(exchange, asker, sent)
+                if not (message_key and (first := await self._store.load(message_key))):
+                    return None
+                record = await self._store.load(key := self._store.key(first.task_id, asker), room)
+            except Blocked as blocked:
+                return _unreachable(exchange.call, blocked)
+            return await self._show(request, exchange, key, record, asker) if record else None
+
+    async def _message_key(self, exchange: Exchange, asker: Asker, sent: Rewritten) -> Key | None:
+        """None for an unknown caller, since anyone who guessed its message would get its task."""
+        if asker.is_anonymous and not exchange.context.caller:
+            return None
+        content = await asyncio.to_thread(content_hash, sent.action)
+        message = exchange.call.dialect.name, exchange.context.caller, sent.message["messageId"], content
+        return self._store.key(repr(message), asker)
 
     async def answer(self, request: web.Request, exchange: Exchange, asker: Asker) -> web.StreamResponse:
         """For a call that gets, cancels or subscribes to a task of ours. No such call reaches the agent as it is."""
         with Room(self._gate.limits, ANSWER_BYTES) as room:
-            return await self._answer(request, exchange, asker, room)
+            try:
+                return await self._answer(request, exchange, asker, room)
+            except Blocked as blocked:
+                return _unreachable(exchange.call, blocked)
 
     async def _answer(self, request: web.Request, exchange: Exchange, asker: Asker, room: Room) -> web.StreamResponse:
         call, key = exchange.call, self._store.key(exchange.call.task_id, asker)
@@ -187,6 +219,12 @@ class TaskReplies:
             with suppress(Blocked):
                 await self._store.sweep()
             await asyncio.sleep(_SWEEP_SECONDS)
+
+
+def _unreachable(call: Call, blocked: Blocked) -> web.Response:
+    """Not the gate's usual refusal, which says that the action was blocked: this one may be running."""
+    words = f"The task cannot be reached now ({blocked.code}), and may still be under way. A retry may help."
+    return to_response(error_reply(call, UNAVAILABLE, words, reason=blocked.code))
 
 
 def _changes(before: Record, after: Record) -> list[tuple[str, shown.Json]]:

@@ -97,13 +97,21 @@ class Store:
         derived = hmac.digest(self._token, json.dumps([_KIND, task_id, *owner]).encode(), "sha512")
         return Key(derived[:32].hex(), SecretBox(derived[32:]))
 
-    async def add(self, key: Key, record: Record) -> bool:
-        """False if there is no room."""
-        row = (_KIND, key.name, _due(record), await asyncio.to_thread(_encrypted, key, record))
+    async def add(self, key: Key, record: Record, message_key: Key | None) -> bool:
+        """False if there is no room, or if the message has a task already.
+
+        The record under `message_key` serves only to give the task's id, and is never kept longer than the task's own.
+        """
+        records = [(key, record), *([(message_key, record.ended(""))] if message_key else [])]
+        rows = [(_KIND, at.name, _due(each), await asyncio.to_thread(_encrypted, at, each)) for at, each in records]
+        name = records[-1][0].name
 
         def insert(database: Database) -> bool:
+            database.execute(f"DELETE FROM {_OF_KIND} AND name = ? AND due <= ?", [name, int(time.time())])
+            if database.execute(f"SELECT 1 FROM {_OF_KIND} AND name = ?", [name]):
+                return False
             if has_room := bool(database.execute(f"SELECT count(*) FROM {_OF_KIND}")[0][0] < MOST_RECORDS):
-                database.insert("a2a_records", [row])
+                database.insert("a2a_records", rows)
             return has_room
 
         return await self._run(insert)
