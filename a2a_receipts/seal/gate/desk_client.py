@@ -26,7 +26,10 @@ class DeskClient:
         self._limits = limits
         self.token = (variable(link.token_env) or "").strip()
         if not (self.token and self.token.isascii() and self.token.isprintable()):
-            raise ConfigError("the environment variable that desk.token_env names holds no token")
+            raise ConfigError(
+                "the environment variable that desk.token_env names holds no token; set it, or name the token's file "
+                "in a variable of the same name with _FILE added"
+            )
 
     async def call(
         self,

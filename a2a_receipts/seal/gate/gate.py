@@ -76,8 +76,8 @@ class Gate:
         self._knows_agent = agent is not None
         self._without_seal = frozenset(self.config.actions_without_seal)
         self.decoys = Decoys(self.config.decoys)
-        self.alerts = Alerts(self.config.alerts)
         self.desk = DeskClient(self.config.desk, self.limits) if self.config.desk else None
+        self.alerts = Alerts(self.config.alerts)
         reporter = Reporter(self.config, self.ledger, self.desk) if self.desk else None
         self._controls = Controls(
             self.config, self.ledger, self.issuers, self.decoys, self.alerts, self.limits, reporter

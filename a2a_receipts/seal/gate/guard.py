@@ -30,7 +30,7 @@ from .reading import BODY_BYTES, as_incoming, hold_parsed, pieces, read_body, so
 from .refusals import refusal
 from .requests import WAIT_SLOT, Asker, Rewritten, body_with, check_http, rewrite
 from .waiting.replies import TaskReplies
-from .waiting.store import TASK_ID, new_task_id
+from .waiting.store import TASK_ID
 
 _SIGN_OF_SEALS = SLOT.partition("/")[0].encode()  # some JSON writers escape the slash
 _OR_WAIT = f"; or set {WAIT_SLOT} to true in the message's metadata, to get a task that runs once it is approved"
@@ -159,14 +159,18 @@ class GateGuard:
             earlier = await self._waiting.show_earlier(request, exchange, asker, rewritten)
             if earlier is not None:
                 return earlier
-        # Each task is parked by itself, so that no other request can collect its Seals.
-        did, task_id = exchange.context.caller, new_task_id() if rewritten.waits else ""
-        credentials = asker.credentials + (did or "") + task_id
+        did = exchange.context.caller
+        credentials = asker.credentials + (did or "")
         parked = await self._parking.park(
-            rewritten.action, source=asker.source, credentials=credentials, did=did, name=asker.name
+            rewritten.action,
+            source=asker.source,
+            credentials=credentials,
+            did=did,
+            name=asker.name,
+            apart=rewritten.waits,
         )
-        if task_id and parked["desk"] == PARKED:
-            return await self._waiting.begin(request, exchange, asker, task_id, rewritten, parked)
+        if rewritten.waits and parked["desk"] == PARKED:
+            return await self._waiting.begin(request, exchange, asker, rewritten, parked)
         why = f"{blocked.detail}; {advice_on(parked)}{_OR_WAIT if parked['desk'] == PARKED else ''}"
         return refusal(exchange.call, Blocked(blocked.code, why), **needs, **parked)
 

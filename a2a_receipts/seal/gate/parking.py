@@ -4,6 +4,7 @@ import asyncio
 import hmac
 import json
 import logging
+import secrets
 from collections.abc import Mapping
 from contextlib import suppress
 from ipaddress import IPv6Address, IPv6Network
@@ -59,13 +60,21 @@ class Parking:
         return name if 0 < len(name) <= _NAME_CHARS and name.isprintable() and "," not in name else None
 
     async def park(
-        self, action: Any, *, source: str = "", credentials: str = "", did: str | None = None, name: str | None = None
+        self,
+        action: Any,
+        *,
+        source: str = "",
+        credentials: str = "",
+        did: str | None = None,
+        name: str | None = None,
+        apart: bool = False,
     ) -> dict[str, str]:
         """`desk` is a key of ADVICE, and comes with the links if it is PARKED. Raises Blocked for an unfit action.
 
         The rest says who asks. `did` and `name` must be verified. Of `credentials` the desk gets only a keyed hash.
+        An action that is parked `apart` is shared with no other request, so no other can collect its Seals.
         """
-        body, show = await asyncio.to_thread(self._request, action, source, credentials, name)
+        body, show = await asyncio.to_thread(self._request, action, source, credentials, name, apart)
         # A desk of an earlier release refuses unknown members in the body, and ignores a header.
         parked_with = json.dumps({"reports": True, "did": did, "name": name, "show": show})
         try:
@@ -82,11 +91,15 @@ class Parking:
         telemetry.event(logging.ERROR, "parking_failed", cause=cause)
         return {"desk": "DESK_UNAVAILABLE"}
 
-    def _request(self, given: Any, source: str, credentials: str, name: str | None) -> tuple[bytes, list[str]]:
+    def _request(
+        self, given: Any, source: str, credentials: str, name: str | None, apart: bool
+    ) -> tuple[bytes, list[str]]:
         (action, rule), config = self._gate.registered(given), self._gate.config
         # Two people behind one front end may differ in nothing but their names.
         who = [source, credentials, name] if name else [source, credentials]
         caller = hmac.digest(self.desk.token.encode(), json.dumps(who).encode(), "sha256").hex()
+        if apart:  # the desk shows one mark for all that agree up to the slash
+            caller += f"/{secrets.token_hex(16)}"
         with suppress(ValueError):  # one machine commonly holds a whole /64
             address = IPv6Address(source)
             source = str(address.ipv4_mapped or IPv6Network((int(address), 64), strict=False))

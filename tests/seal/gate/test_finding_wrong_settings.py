@@ -159,3 +159,8 @@ async def test_an_agent_that_answers_a_plain_404_for_any_task_still_gets_its_act
     scene.agent.override = keeps_no_tasks
     await scene.start(paths='rpc_path = "/rpc"')
     assert await scene.attempt(await scene.approve()) == "ALLOWED"
+
+
+async def test_a_missing_desk_token_is_named_as_the_desks(scene):
+    with pytest.raises(ConfigError, match=r"desk\.token_env names holds no token.*_FILE"):
+        await scene.start(more=f'[desk]\nurl = "{scene.services}"\ntoken_env = "UNSET"')

@@ -27,7 +27,7 @@ from ..requests import Asker, Rewritten, own_call
 from . import shown, signing
 from .agent import ANSWER_BYTES, AgentCalls
 from .life import Life, in_background
-from .store import ENDED, KEPT_SECONDS, SENDING, TASK_ID, WAITING, Key, Record, Store
+from .store import ENDED, KEPT_SECONDS, SENDING, TASK_ID, WAITING, Key, Record, Store, new_task_id
 
 GATE_CLAIM = "a2a.gate"
 MOST_WATCHED = MOST_STREAMS = 1024
@@ -57,16 +57,11 @@ class TaskReplies:
         await self._life.aclose()
 
     async def begin(
-        self,
-        request: web.Request,
-        exchange: Exchange,
-        asker: Asker,
-        task_id: str,
-        sent: Rewritten,
-        parked: Mapping[str, str],
+        self, request: web.Request, exchange: Exchange, asker: Asker, sent: Rewritten, parked: Mapping[str, str]
     ) -> web.StreamResponse:
         """Answers the message whose action the desk has just taken."""
-        call, key = exchange.call, self._store.key(task_id, asker)
+        call, task_id = exchange.call, new_task_id()
+        key = self._store.key(task_id, asker)
         record = Record(
             task_id=task_id,
             context_id=str(uuid.uuid4()),
