@@ -36,7 +36,7 @@ function askWhy(action) {
   confirmFirst({
     question: ["Refuse this ", text(action.type), "?"],
     body: [
-      el("p", "It will not run, and neither will other requests for the same action."),
+      el("p", "This request will not run. Other requests for the same action end too, unless the gate has already let them through."),
       withAttributes(el("label", "Reason ", el("span.soft", "Optional. The caller is told it, and History keeps it.")), { for: "reason" }),
       field,
     ],
@@ -49,11 +49,13 @@ function decision(action) {
   const approve = () => withPasskey("decide", { action: action.id, decision: "approved" }).then(showResult);
   const twins = Object.entries(action.twins).map(([state, number]) => `${number} ${state}`).join(", ");
   const last = action.approvals + 1 >= action.needed;
+  // Someone else may have approved since the page last heard, so it never promises that this approval is not the last.
+  const effect = last ? "Approving lets it run once." : "It runs as soon as you and one other person have approved.";
   return el(
     "section.card.decision",
     el("h2", "Your decision"),
     el("div", twins && note("warn", `Other requests for this very action: ${twins}. Each approval lets it run once more.`)),
-    el("p", action.obstacle ?? (last ? "Approving lets it run once. You confirm with your passkey." : "It runs only after a second person approves too. You confirm with your passkey.")),
+    el("p", action.obstacle ?? `${effect} You confirm with your passkey.`),
     el("div.buttons", el("span", !action.obstacle && button("button.primary", "Approve", approve)), el("span", button("button.danger", "Refuse", () => askWhy(action)))),
   );
 }

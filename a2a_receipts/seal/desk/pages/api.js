@@ -1,6 +1,6 @@
 // Calls to the desk.
 
-const PATIENCE_MS = 10000;
+const PATIENCE_MS = 15000; // Longer than the desk waits for a sign-on provider, so that it can say what is wrong.
 const UNREACHABLE = "UNREACHABLE";
 let clockOffset = 0;
 

@@ -3,7 +3,7 @@
 import { now } from "./api.js";
 import { badge, el, link, text, withAttributes } from "./dom.js";
 import { listPage } from "./list.js";
-import { askedBy, keyFields, nameOf, outcomeOf, progress, revokedWords, riskBadge } from "./summary.js";
+import { askedBy, inOrder, keyFields, nameOf, outcomeOf, progress, revocations, riskBadge } from "./summary.js";
 import { expiry, when } from "./words.js";
 
 const SOON_SECONDS = 300;
@@ -31,10 +31,9 @@ const pendingRow = (action) =>
 
 function historyRow(action) {
   const { tone, words } = outcomeOf(action);
-  const decided = (each) => [
-    el("p", nameOf(each.label), ` ${each.decision} on ${when(each.decided_at)}`, each.withdrawn && ", and this no longer counts"),
-    each.revocation && el("p", revokedWords(each.revocation), each.revocation.at && ` on ${when(each.revocation.at)}`),
-  ];
+  const decided = (each) => ({ ...each, at: each.decided_at, words: [nameOf(each.label), ` ${each.decision}`] });
+  const step = ({ at, words, withdrawn }) => el("p", words, at && ` on ${when(at)}`, withdrawn && ", and this no longer counts");
+  const steps = inOrder([...action.decisions.map(decided), ...revocations(action)]);
   return actionRow(
     action,
     badge(tone, words),
@@ -42,7 +41,7 @@ function historyRow(action) {
     action.refusal?.reason && el("blockquote", text(action.refusal.reason)),
     el(
       "div.foot.stacked",
-      action.decisions.length ? action.decisions.map(decided) : el("p", `Ended on ${when(action.ended_at)}`),
+      steps.length ? steps.map(step) : el("p", `Ended on ${when(action.ended_at)}`),
       action.runs.some((run) => run.has_receipt) && el("p", link(`/actions/${action.id}#receipt`, "See the receipt")),
       action.erased && el("p", "Its content is no longer kept."),
     ),

@@ -25,8 +25,12 @@ const UNSHOWN = {
 
 export const endedOtherwise = ({ task_state }) => Boolean(task_state) && text(task_state).textContent !== "completed";
 
+/** An answer with neither a task's state nor a receipt may have been an error. */
+export const isVague = (run) => run.state === "answered" && !run.task_state && !run.has_receipt;
+
 export function outcomeOf(action) {
   if (action.outcome === "ran" && action.runs.some(endedOtherwise)) return { tone: "warn", words: "Ran, but did not complete" };
+  if (action.outcome === "ran" && action.runs.every(isVague)) return { tone: "plain", words: "Ran, result not reported" };
   const [tone, words] = OUTCOMES[action.outcome] ?? ["plain", action.outcome];
   return { tone, words };
 }
@@ -54,8 +58,18 @@ export function askedBy({ asker, source }) {
   return el("span.asker", named.length ? named.map((each, index) => [index > 0 && " ", each]) : unnamed);
 }
 
-export function revokedWords({ cause, by, too_late }) {
+/** An event with no time comes last. */
+export const inOrder = (events) => [...events].sort((one, other) => (one.at ?? Infinity) - (other.at ?? Infinity) || 0);
+
+function revokedWords({ cause, by, too_late }) {
   const who = by ? nameOf(by) : "The desk's operator";
   const what = { seal: " revoked the approval", approver: " revoked the approver", twin: " ended the approval by refusing the same action" };
   return [who, what[cause], too_late && ", too late to stop it"];
+}
+
+/** The revocations among an action's decisions. One step can end both Seals, and is then told once. */
+export function revocations({ decisions }) {
+  const all = decisions.map((each) => each.revocation).filter(Boolean);
+  const distinct = new Map(all.map((each) => [JSON.stringify(each), each]));
+  return inOrder([...distinct.values()].map((each) => ({ ...each, words: revokedWords(each) })));
 }

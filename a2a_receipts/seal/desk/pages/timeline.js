@@ -3,7 +3,7 @@
 import { button } from "./controls.js";
 import { el, link, section, text, withAttributes } from "./dom.js";
 import { revokeSealButton } from "./revoking.js";
-import { endedOtherwise, nameOf, revokedWords } from "./summary.js";
+import { endedOtherwise, inOrder, isVague, nameOf, revocations } from "./summary.js";
 import { exactly } from "./words.js";
 
 const RUNS = {
@@ -12,11 +12,10 @@ const RUNS = {
   unknown: ["warn", "The gate sent it to the agent, which did not answer"],
 };
 
-function decisionEvents(action, decision) {
-  const { revocation, decided_at } = decision;
+function decisionEvent(action, decision) {
   const approved = decision.decision === "approved";
-  const decided = {
-    at: decided_at,
+  return {
+    at: decision.decided_at,
     tone: decision.withdrawn ? "plain" : approved ? "good" : "bad",
     words: [nameOf(decision.label), ` ${decision.decision}`, decision.withdrawn && ", and this no longer counts"],
     more: [
@@ -25,12 +24,11 @@ function decisionEvents(action, decision) {
       decision.used && el("p.soft", `Already ${action.outcome === "ran" ? "ran" : "sent"}; revoking cannot undo it.`),
     ],
   };
-  return [decided, revocation && { at: revocation.at, tone: revocation.too_late ? "plain" : "bad", words: revokedWords(revocation) }];
 }
 
 function runEvent(run) {
   const [tone, words] = RUNS[run.state];
-  if (!endedOtherwise(run)) return { at: run.at, tone, words };
+  if (!endedOtherwise(run)) return { at: run.at, tone: isVague(run) ? "plain" : tone, words };
   return { at: run.at, tone: "warn", words: [words, " with the state ", el("code", text(run.task_state))] };
 }
 
@@ -42,17 +40,20 @@ const twinRefusal = ({ action, label, at, reason }) => ({
 });
 
 export function timeline(action) {
+  const revoked = revocations(action).map((each) => ({ ...each, tone: each.too_late ? "plain" : "bad" }));
+  const inTime = revoked.filter((each) => !each.too_late);
   const events = [
     { at: action.parked_at, tone: "plain", words: "Approval was asked for" },
-    action.decisions.map((decision) => decisionEvents(action, decision)),
+    inOrder([...action.decisions.map((decision) => decisionEvent(action, decision)), ...inTime]),
     action.refusal && action.refusal.action !== action.id && twinRefusal(action.refusal),
     action.runs.map(runEvent),
+    revoked.filter((each) => each.too_late),
     action.outcome === "missed" && { at: action.ended_at, tone: "warn", words: action.opened ? "It expired undecided" : "It expired unopened" },
     action.outcome === "cancelled" && { at: action.ended_at, tone: "plain", words: "Its caller withdrew it" },
   ];
   const item = ({ at, tone, words, more }) => el(`li.${tone}`, el("p", words), at && el("p.soft", exactly(at)), more);
   // A gate reports whole seconds, by its own clock, so its events keep their place after the decisions.
-  return section("What happened", el("ol.timeline", events.flat(2).filter(Boolean).map(item)));
+  return section("What happened", el("ol.timeline", events.flat().filter(Boolean).map(item)));
 }
 
 /** `receipt` is a function, since a later receipt can replace the first while the button stays. */

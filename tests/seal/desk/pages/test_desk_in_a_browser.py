@@ -45,7 +45,7 @@ async def test_from_a_blocked_action_to_one_run_a_receipt_and_a_blocked_replay(o
 
         again = await office.ask()
         await page.goto(again["approval_url"])
-        await page.get_by_text("Other requests for this very action: 1 approved").wait_for()
+        await page.get_by_text("Other requests for this very action: 1 already sent to the agent").wait_for()
         send = "body => fetch('/api/decide', {method: 'POST', body: JSON.stringify(body)}).then(reply => reply.json())"
         replayed = (await sent.value).post_data_json
         assert (await page.evaluate(send, replayed))["code"] == "NOT_PENDING"

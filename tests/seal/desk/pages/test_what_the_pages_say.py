@@ -52,6 +52,9 @@ async def test_who_asks_and_what_is_at_stake_and_a_refusal_that_ends_its_twins(o
         content = await sees(page, ".action")
         assert '"Two\nlines"' in await content.inner_text() and "1251.0" not in await content.inner_text()
         assert "invisible" not in await page.inner_text("main")
+        value, comma = [await page.locator(each).bounding_box() for each in (".boxed", ".boxed + .mark")]
+        assert comma["y"] > value["y"] + value["height"] / 3  # after the value's last line
+        await sees(page, ".decision", "as soon as you and one other person have approved")
         box, button = await content.bounding_box(), await (await sees(page, "button", "Approve")).bounding_box()
         assert button["y"] > box["y"] + box["height"]
         await assert_usable(page)
@@ -134,6 +137,31 @@ async def test_a_doubtful_run_is_never_green_and_a_late_revocation_is_told_so(of
         await office.report(raced)
         await revoke.press("Enter")
         await sees(page, "[role=alert]", "Already ran; revoking cannot undo it.")
+
+
+async def test_an_answer_that_may_have_been_an_error_is_not_green(office, browser):
+    other, parked = await office.person(), await office.park(1, "10.0.0.1", parked_with={"reports": True})
+    await other.decide(parked)
+    await office.report(parked)
+    async with person(browser, await invitation(office)) as page:
+        await page.goto(parked["approval_url"])
+        await sees(page, ".standing.plain", "Ran, result not reported")
+        await sees(page, ".timeline > .plain", "the agent answered")
+
+
+async def test_a_revocation_is_told_once_and_after_both_approvals(office, browser):
+    other, parked = await office.person(), await office.ask(WIRE)
+    await sql(office, "UPDATE approvers SET label = 'Controller'")
+    await other.decide(parked)
+    steps = ["Controller approved", "Finance lead approved", "Finance lead revoked the approval"]
+    async with person(browser, await invitation(office, label="Finance lead")) as page:
+        await approve(page, parked)
+        await press(page, "Revoke this approval Controller")
+        await press(page, "Revoke with my passkey")
+        await sees(page, ".timeline", steps[-1])
+        assert (await page.locator(".timeline > li > p:first-child").all_inner_texts())[1:] == steps
+        await visit(page, "History")
+        assert [line.split(" on ")[0] for line in await page.locator(".foot > p").all_inner_texts()] == steps
 
 
 async def test_revoking_an_approver_is_confirmed_and_does_not_colour_what_ran(office, browser):
