@@ -73,8 +73,8 @@ def _visible(text: str | None) -> list[Piece] | None:
 
 
 def _mark(caller: str) -> str | None:
-    """A caller cannot choose its mark, since `caller` is a hash under the gate's token."""
-    return sha256(caller.encode()).hexdigest()[:_MARK_CHARS] if caller else None
+    """A caller cannot choose its mark, since `caller` is a hash under the gate's token. A slash sets off a task."""
+    return sha256(caller.partition("/")[0].encode()).hexdigest()[:_MARK_CHARS] if caller else None
 
 
 def _kept_content(database: Database, action: Row, limits: DeskLimits) -> View:

@@ -425,3 +425,10 @@ async def test_a_gate_that_is_killed_while_sending_leaves_the_outcome_unknown(wa
     end = await waiter.end_of(task)
     assert ending(end) == ("FAILED", "OUTCOME_UNKNOWN") and await verifier.verify_task(end)
     assert len(claimed(end, "a2a.seal")) == len(waiter.agent.ran) == 1
+
+
+async def test_the_desk_marks_one_callers_tasks_alike_and_anothers_differently(waiter):
+    for action, token in ((REFUND, "first"), (WIRE, "first"), (REFUND, "second")):
+        await waiter.begin(action, headers={"Authorization": f"Bearer {token}"})
+    marks = [row["asker"]["mark"] for row in await waiter.person.rows("pending")]
+    assert marks[0] == marks[1] != marks[2]
