@@ -68,7 +68,7 @@ def cannot_undo(database: Database, kind: str, name: str) -> list[str]:
             f"Already ran; revoking cannot undo it: {found.already_ran} of the actions that they approved."
         )
     if found.maybe_used:
-        seal = "this Seal" if kind == SEAL else f"{found.maybe_used} of their unexpired Seals"
+        seal = "this approval" if kind == SEAL else f"{found.maybe_used} of their unexpired approvals"
         sentences.append(f"A caller holds {seal}, and no use has been reported. Revoking cannot undo a use.")
     return sentences
 

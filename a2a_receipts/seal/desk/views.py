@@ -5,11 +5,12 @@ from collections.abc import Callable
 from functools import partial
 from math import ceil
 
+from ..alerts.alert_store import DECOY
 from . import action_views, alert_views, parked, revoking
 from .action_views import View as View
 from .action_views import label_of, view_of
-from .config import DeskLimits
-from .store import Database, Row
+from .config import DAY, DeskLimits
+from .store import Database, Row, first
 
 ONLY = {"decided": "state != 'expired'", "missed": "state = 'expired'"}  # parts of the history
 
@@ -21,7 +22,9 @@ def person_view(person: Row) -> View:
 def counts(database: Database, person: Row) -> View:
     parked.expire(database)
     waiting = "SELECT count(*) FROM actions WHERE state = 'pending' AND tenant = ?"
-    return {"pending": database.execute(waiting, [person["tenant"]]).fetchone()[0], "now": time.time()}
+    (pending,), now = database.execute(waiting, [person["tenant"]]).fetchone(), time.time()
+    decoys = "SELECT 1 FROM alerts WHERE tenant = ? AND kind = ? AND last_at > ?"
+    return {"pending": pending, "decoy": bool(first(database, decoys, person["tenant"], DECOY, now - DAY)), "now": now}
 
 
 def listing(database: Database, person: Row, limits: DeskLimits, name: str, page: int, only: str | None) -> View:
@@ -49,7 +52,7 @@ def revocation_preview(database: Database, person: Row, kind: str, name: str) ->
     effect = revoking.effect(database, kind, name)
     view = {"person": person_view(whose), "self": reference == person["reference"], "last": not others}
     view |= {"others": others, "others_authority": their_authority} | effect._asdict()
-    consequences = ["Gates will block this Seal once they have fetched the desk's list of revocations."]
+    consequences = ["Gates will block this approval once they have fetched the desk's list of revocations."]
     if kind == revoking.APPROVER:
         consequences = _without_approver(view, whose)
     return view | {"consequences": consequences + revoking.cannot_undo(database, kind, name)}
@@ -67,7 +70,7 @@ def _without_approver(preview: View, whose: Row) -> list[str]:
             f"Nobody will remain who can approve what needs an authority above {preview['others_authority']}.",
         ),
         (preview["waiting_approvals"], f"Waiting approvals that will stop counting: {preview['waiting_approvals']}."),
-        (preview["unused_seals"], f"Seals with no reported use that will be revoked: {preview['unused_seals']}."),
+        (preview["unused_seals"], f"Approvals to be revoked, with no reported use: {preview['unused_seals']}."),
     ]
     return [sentence for applies, sentence in sentences if applies]
 

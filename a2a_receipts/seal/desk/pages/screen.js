@@ -8,7 +8,7 @@ import { clock, counted } from "./words.js";
 
 const REFRESH_MS = 4000;
 export const main = document.querySelector("main");
-const [outage, news, count] = ["#outage", "#news", "#count"].map((id) => document.querySelector(id));
+const [outage, news, count, decoy] = ["#outage", "#news", "#count", "#decoy"].map((id) => document.querySelector(id));
 let build, page, waiting, heardAt;
 let latest = Promise.resolve();
 
@@ -32,9 +32,11 @@ function showState(error) {
 }
 
 async function countWaiting() {
-  const before = waiting;
-  waiting = page.signedIn ? (await api("counts")).pending : undefined;
+  const [before, counts] = [waiting, page.signedIn ? await api("counts") : {}];
+  waiting = counts.pending;
   if (waiting > before) announce(`${counted(waiting, "action is", "actions are")} waiting.`);
+  if (counts.decoy && decoy.hidden) announce("A decoy credential was used in the last day. Open Alerts.");
+  decoy.hidden = !counts.decoy;
 }
 
 async function draw(cause) {

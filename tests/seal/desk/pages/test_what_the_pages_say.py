@@ -196,10 +196,12 @@ async def test_revoking_an_approver_is_confirmed_and_does_not_colour_what_ran(of
 async def test_alerts_are_in_plain_words_and_every_concern_can_be_read(office, browser):
     async with person(browser, await invitation(office, label="Finance lead")) as page:
         wire, now = await office.ask(WIRE), await page.evaluate("new Date().toISOString()")
+        assert await page.is_hidden("#decoy")
         for kind, subject in (("decoy_used", "payroll key"), ("outcome_unknown", "0179827")):
             alert = {"alert_version": 1, "id": kind, "kind": kind, "subject": subject, "detail": "", "source": ""}
             await office.as_gate("/gate/alerts", alert | {"count": 1, "first_at": now, "last_at": now})
         await page.goto(wire["approval_url"])
+        await page.locator("#decoy").wait_for()
         await refuse(page)
         for number in range(12):
             async with office.http.post(f"{office.scene.url}/_receipts/concerns", data=f"Worry {number}.") as reply:
