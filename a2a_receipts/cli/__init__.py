@@ -33,7 +33,7 @@ _COMMANDS = {
     "conformance": "run conformance vectors",
 }
 _EXIT_CODES = (
-    "exit codes: 0 accepted, 1 INVALID or a failed check, 2 wrong usage or an unreadable file, "
+    "exit codes: 0 accepted, 1 INVALID or a failed check, 2 wrong usage or a file that gets no verdict, "
     "3 UNVERIFIABLE_KEY, 4 VALID but refused by policy"
 )
 _PASSWORDS = (

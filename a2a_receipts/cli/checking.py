@@ -1,36 +1,37 @@
 """Gives each receipt or task in a file its verdict. Nothing is printed here."""
 
 import logging
-import re
-from collections.abc import AsyncIterator, Iterable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import Any, BinaryIO, NamedTuple
 
 from ..base import telemetry
 from ..base.encoding import printable
 from ..base.errors import Malformed
 from ..evidence.check import Report, Rules, check_file
-from ..evidence.file import is_evidence
-from ..format import jsontext
+from ..evidence.file import Evidence, is_evidence
+from ..evidence.request import answering
+from ..evidence.stream import LATER_TURN, check_stream, values_in
 from ..format.receipt import SLOT
 from ..format.results import Reason
-from ..verify.binding import ambiguous, no_receipt
+from ..ledger.bundle_check import OtherLog
+from ..verify.binding import ambiguous
 from ..verify.trust import Trust
 from ..verify.verdict import RefusalCode, Verdict
 from ..verify.verifier import Verifier
-from ..wire.events import WRAPPERS
+from ..wire.events import WRAPPERS, is_error
+from . import strangers
 from .evidence_keys import verifier_for
-from .records import Record
+from .opening import Broken, Piece, Stream, open_pieces
+from .records import Record, parse
 
 _TASK_CONTAINERS = {"result", "tasks", "status", "artifacts", "artifact", "history", "parts", *map(str.lower, WRAPPERS)}
 _SIGNS_OF_A_RECEIPT = {"issuer", "subject_card", "claims", "issued_at", "content_id", "signature"}
-_EVENT_STREAM_FIELDS = (b"data:", b"event:", b"id:", b"retry:", b":")
-_FETCH_THE_TASK = "fetch the finished task with GetTask, and give that"
-_NOT_READ = {  # by how a file begins
-    _EVENT_STREAM_FIELDS: f"this is an event stream, which verify does not read; {_FETCH_THE_TASK}",
-    (b"HTTP/",): f"this is an HTTP response; give its body alone or, if that is an event stream, {_FETCH_THE_TASK}",
-}
-_EMPTY_ARRAY = re.compile(rb"[ \t\r\n]*\[[ \t\r\n]*\][ \t\r\n]*")
-_POSITION = re.compile(r"(?<=\(line )\d+(?=, column)")
+_OTHER_SIGNS = {"content_id", "signature", "subject_card", "claims", "task_id", "replies", "checkpoint"}
+_HEADERS = "the HTTP status and headers"
+_BETWEEN_EVENTS = "the stream's comments, ids and keep-alives"
+_WHOLE_LIST = "whether the list is complete"
+_NEEDS_THE_TASK = "Fetch the finished task with GetTask, and give that."
+_NEEDS_ARTIFACTS = "; a list shows receipts only if it was asked for with includeArtifacts"
 
 
 class Checked(NamedTuple):
@@ -41,9 +42,20 @@ class Checked(NamedTuple):
     part: str | None = None  # its role in a bundle
     in_held_checkpoint: bool | None = None
     report: Report | None = None  # beside an evidence file's main verdict
+    needs: str | None = None  # what to ask for, if the file may be honest and only lacks something
 
 
-Job = tuple[str, Record | Checked]  # a file's name, and a record in it or a verdict that needs no more work
+class Unread(NamedTuple):
+    """What is none of ours, and so gets no verdict."""
+
+    file: str
+    line: int | None
+    item: int | None
+    error: str
+
+
+_Place = tuple[str, int, int | None]
+Job = tuple[str, Piece, bool]  # a file's name, a piece of it, and whether HTTP headers came first
 
 
 def keep_verdicts_out_of_the_log() -> None:
@@ -52,68 +64,156 @@ def keep_verdicts_out_of_the_log() -> None:
         telemetry.log.addHandler(logging.NullHandler())
 
 
-def jobs_in(file: str, records: Iterable[Record]) -> Iterator[Job]:
+def jobs_in(name: str, file: BinaryIO) -> Iterator[Job]:
     """Gives at least one, so that a file with nothing in it cannot pass."""
-    empty = True
-    for record in records:
-        for openings, detail in _NOT_READ.items() if empty else ():
-            if record.text and record.text.lstrip().startswith(openings):
-                yield file, Checked(file, record.line, None, Verdict(Reason.MALFORMED, detail))
-                return
-        if not (record.text and _EMPTY_ARRAY.fullmatch(record.text)):
-            empty = False
-            yield file, record
-    if empty:
-        yield file, Checked(file, None, None, no_receipt("the file holds no receipts"))
+    pieces, has_headers = open_pieces(file)
+    return ((name, piece, has_headers) for piece in pieces)
 
 
-async def check_job(verifier: Verifier, job: Job, trust: Trust, rules: Rules) -> AsyncIterator[Checked]:
-    """Gives at least one verdict."""
-    file, record = job
-    if isinstance(record, Checked):
-        yield record
-        return
+async def check_job(verifier: Verifier, job: Job, trust: Trust, rules: Rules) -> list[Checked | Unread]:
+    """Gives at least one."""
+    file, piece, has_headers = job
+    found: list[Checked | Unread]
+    if isinstance(piece, Record):
+        found = await _check_record(verifier, file, piece, trust, rules)
+    elif isinstance(piece, Stream):
+        verdict = _by_rules(await _check_stream(verifier, piece, rules.dialect), rules)
+        lacks_turns = verdict.issuer and any(each.detail.endswith(LATER_TURN) for each in verdict.refusals)
+        needs = _NEEDS_THE_TASK if lacks_turns and len(verdict.refusals) == 1 else None
+        found = [Checked(file, piece.line, None, verdict, needs=needs)]
+    elif isinstance(piece, Broken):
+        found = [Checked(file, piece.line, None, Verdict(Reason.MALFORMED, piece.cause))]
+    else:
+        found = [Unread(file, None, None, piece.why)]
+    for each in found if has_headers else ():
+        if isinstance(each, Checked) and each.verdict.receipt:
+            each.verdict.not_checked += (_HEADERS,)
+    return found
+
+
+async def _check_record(
+    verifier: Verifier, file: str, record: Record, trust: Trust, rules: Rules
+) -> list[Checked | Unread]:
     try:
-        value = _parse(record, verifier.limits.body_bytes)
+        value = parse(record, verifier.limits.body_bytes)
     except Malformed as error:
-        yield Checked(file, record.line, None, Verdict(Reason.MALFORMED, str(error)))
-        return
+        return [Checked(file, record.line, None, Verdict(Reason.MALFORMED, str(error)))]
+    found: list[Checked | Unread] = []
     for item, each in enumerate(value, 1) if type(value) is list and value else [(None, value)]:
+        place = file, record.line, item
+        is_traffic = type(each) is dict and bool(_signs_of_traffic(each))
         if is_evidence(each):
-            keep_verdicts_out_of_the_log()
-            report = await check_file(each, verifier_for(each, verifier, trust, rules), rules)
-            for role, verdict, is_held in report.parts:
-                beside = report if verdict is report.verdict else None
-                yield Checked(file, record.line, item, verdict, role, is_held, beside)
-            continue
-        verdict = await _check(verifier, each, rules.dialect)
-        if rules.tsa_roots:
-            verdict = verdict.refused(RefusalCode.NOT_TIMESTAMPED, "only an evidence file can hold a timestamp")
-        if rules.held:  # or a bare receipt would seem to have passed a check that was never made
-            verdict = verdict.refused(RefusalCode.NOT_IN_BUNDLE, "only a bundle can be compared with a --checkpoint")
-        yield Checked(file, record.line, item, verdict)
+            found += await _check_evidence(verifier_for(each, verifier, trust, rules), place, each, rules)
+        elif seems := foreign(each, is_traffic=is_traffic):
+            found.append(Unread(*place, strangers.no_verdict(seems)))
+        elif not is_traffic and ("signature" in each or not _is_error(each)):
+            found.append(Checked(*place, _by_rules(await verifier.verify_value(each), rules)))
+        elif (listed := _task_list(each)) is None:
+            found.append(Checked(*place, _by_rules(await _check(verifier, each, rules.dialect), rules)))
+        else:
+            found += await _check_list(verifier, place, *listed, rules)
+    return found
+
+
+def foreign(value: Any, *, is_traffic: bool = False) -> str | None:
+    """What a value seems to be, if it is none of ours."""
+    if type(value) is not dict:
+        return "an empty list" if value == [] else "a JSON value that is not an object"
+    if "signature" in value:
+        return None
+    if seems := strangers.by_members(value):
+        return seems
+    is_ours = is_traffic or _is_error(value) or any(name.casefold() in _OTHER_SIGNS for name in value)
+    return None if is_ours else "JSON of some other kind"
+
+
+def _is_error(value: dict[str, Any]) -> bool:
+    return type(value.get("error")) is dict and is_error(value)
+
+
+def _by_rules(verdict: Verdict, rules: Rules) -> Verdict:
+    """For what is not an evidence file, which must not seem to have passed a check that was never made."""
+    if rules.tsa_roots:
+        verdict = verdict.refused(RefusalCode.NOT_TIMESTAMPED, "only an evidence file can hold a timestamp")
+    if rules.held:
+        verdict = verdict.refused(RefusalCode.NOT_IN_BUNDLE, "only a bundle can be compared with a --checkpoint")
+    return answering(verdict, rules.asked)
+
+
+async def _check_evidence(
+    verifier: Verifier, place: _Place, evidence: Evidence, rules: Rules
+) -> list[Checked | Unread]:
+    keep_verdicts_out_of_the_log()
+    report = await check_file(evidence, verifier, rules)
+    if isinstance(report.undecided, OtherLog):
+        return [Unread(*place, str(report.undecided))]
+
+    def needs(role: str | None, verdict: Verdict) -> str | None:
+        return str(report.undecided) if report.undecided and (role == "bundle" or verdict.issuer) else None
+
+    return [
+        Checked(*place, verdict, role, is_held, report if verdict is report.verdict else None, needs(role, verdict))
+        for role, verdict, is_held in report.parts
+    ]
+
+
+async def _check_stream(verifier: Verifier, stream: Stream, dialect: str | None) -> Verdict:
+    verdict = await check_stream(stream.frames, verifier, dialect)
+    if verdict.receipt is None:
+        return verdict
+    strays = {name for value in values_in(stream.frames) for name in _strays(value)}
+    return _without(strays, verdict).leaving_open(_BETWEEN_EVENTS)
+
+
+async def _check_list(
+    verifier: Verifier, place: _Place, tasks: list[Any], strays: set[str], rules: Rules
+) -> list[Checked | Unread]:
+    if not tasks and strays:
+        return [Checked(*place, Verdict(Reason.MALFORMED, f"{printable(min(strays))} stands beside an empty list"))]
+    found: list[Checked | Unread] = []
+    for item, task in enumerate(tasks, 1):
+        verdict = _without(strays, await _check(verifier, task, rules.dialect))
+        if verdict.receipt:
+            verdict = verdict.leaving_open(_WHOLE_LIST)
+        elif verdict.reason is Reason.NO_RECEIPT and not task.get("artifacts"):
+            verdict.detail += _NEEDS_ARTIFACTS
+        found.append(Checked(*place[:2], place[2] or item, _by_rules(verdict, rules)))
+    return found or [Unread(*place, "this is an empty list of tasks")]
 
 
 async def _check(verifier: Verifier, value: Any, dialect: str | None) -> Verdict:
     """A file does not say what it holds, so nothing passes that its next reader could take for something else."""
-    if type(value) is not dict or not _signs_of_traffic(value):
-        return await verifier.verify_value(value)
-    if member := _task_array(value):
-        advice = f"give the array in its {member} member by itself, as from: jq .{member}"
-        return Verdict(Reason.MALFORMED, f"this is a list of tasks, which verify does not read; {advice}")
+    if type(value) is not dict:
+        return Verdict(Reason.MALFORMED, "a task is a JSON object")
     verdict = await verifier.verify_task(value, dialect=dialect)
-    if verdict.receipt and not verdict.refusals and (strays := _strays(value)):
+    if verdict.receipt is None and _is_error(value):
+        verdict.detail = "the agent answered with an error, and nobody signs those"
+    return _without(_strays(value), verdict) if verdict.receipt else verdict
+
+
+def _without(strays: set[str], verdict: Verdict) -> Verdict:
+    if strays and verdict.receipt and not verdict.refusals:
         return ambiguous(verdict, Malformed(f"the receipt does not cover the member {printable(min(strays))}"))
     return verdict
 
 
-def _task_array(value: dict[str, Any]) -> str | None:
+def _task_list(value: dict[str, Any]) -> tuple[list[Any], set[str]] | None:
+    """The tasks, and the members beside them that could pass for a payload or a receipt."""
     result = value.get("result")
     if type(result) is dict and type(result.get("tasks")) is list:
-        return "result.tasks"
+        return result["tasks"], _beside(value, "result", "jsonrpc") | _beside(result, "tasks")
     if type(value.get("tasks")) is list:
-        return "tasks"
-    return "result" if type(result) is list and "jsonrpc" in value else None
+        return value["tasks"], _beside(value, "tasks")
+    return (result, _beside(value, "result", "jsonrpc")) if type(result) is list and "jsonrpc" in value else None
+
+
+def _beside(value: dict[str, Any], *own: str) -> set[str]:
+    errors = {name for name, member in value.items() if name.casefold() == "error" and member is not None}
+    return (_signs_of_traffic(value) | _signs_of_a_receipt(value) | errors) - {*own}
+
+
+def _signs_of_a_receipt(value: dict[str, Any]) -> set[str]:
+    return {name for name in value if name.casefold() in _SIGNS_OF_A_RECEIPT}
 
 
 def _signs_of_traffic(value: dict[str, Any]) -> set[str]:
@@ -132,19 +232,11 @@ def _signs_of_traffic(value: dict[str, Any]) -> set[str]:
     }
 
 
-def _strays(value: dict[str, Any], wrappers: tuple[str, ...] = ("result", "task", "message", "msg")) -> set[str]:
+def _strays(value: dict[str, Any], wrappers: tuple[str, ...] = ("result", *WRAPPERS)) -> set[str]:
     """Anyone can add members to a genuine task or its wrappers. These would pass for a receipt or another payload."""
-    found = _signs_of_traffic(value) | {name for name in value if name.casefold() in _SIGNS_OF_A_RECEIPT}
+    found = _signs_of_traffic(value) | _signs_of_a_receipt(value)
     for wrapper in wrappers:
         if type(value.get(wrapper)) is dict:
             return (found - {wrapper, "jsonrpc"}) | _strays(value[wrapper], wrappers[1:] if wrapper == "result" else ())
-    return found - {"kind", "metadata"} - ({"status", "artifacts", "history"} if "status" in value else {"parts"})
-
-
-def _parse(record: Record, limit: int) -> Any:
-    if record.text is None:
-        raise Malformed(f"a line or a JSON value is larger than {limit} bytes")
-    try:
-        return jsontext.loads(record.text.rstrip(b"\r\n"))
-    except Malformed as error:  # the parser counts lines from the start of this record
-        raise Malformed(_POSITION.sub(lambda line: str(int(line[0]) + record.line - 1), str(error))) from None
+    own = {"status", "artifacts", "history"} if "status" in value else {"artifact" if "artifact" in value else "parts"}
+    return found - {"kind", "metadata"} - own

@@ -1,27 +1,35 @@
 """Cuts a file into JSON texts, holding one at a time: JSON Lines, pretty-printed values, or both in turn.
 
 A text ends with the line on which its brackets close. One that never closes ends where the next visibly begins,
-so a line that was cut short does not hide those after it. Nothing is parsed here.
+so a line that was cut short does not hide those after it.
 """
 
 import codecs
-import errno
 import os
 import re
 import select
 import stat
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from io import BytesIO
-from typing import BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
-from ..base.errors import ConfigError
+from ..base.errors import ConfigError, Malformed
 from ..base.limits import KIB, Limits
+from ..format import jsontext
 
 STANDARD_INPUT = "-"
 
 _STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?')  # no JSON string spans lines
+_POSITION = re.compile(r"\(line (\d+), column (\d+)\)")
+_SLIPS = {  # by the text from where the parser stopped
+    r"//|/\*|#": "a comment",
+    "```": "a Markdown fence",
+    "[\u201c\u201d\u201e\u2018\u2019]": "a smart quote, as word processors write",
+    "'": "a single quote",
+    r",\s*(?:[\]}]|\Z)": "a trailing comma",
+}
 
 
 class Record(NamedTuple):
@@ -56,18 +64,22 @@ def has_more_within(file: BinaryIO, seconds: float) -> bool:
 
 
 def read_records(file: BinaryIO, limit: int = Limits.body_bytes) -> Iterator[Record]:
+    return records_in(lines_of(file, limit), 1, limit)
+
+
+def records_in(lines: Iterable[bytes | None], first: int, limit: int = Limits.body_bytes) -> Iterator[Record]:
+    """`first` is the number of the first line."""
     start = indent = depth = 0  # of the text that is open; none is while depth is 0
     held: bytearray | None = None  # None while passing over a text that is too large
     wants_value = False
-    for number, line in enumerate(_lines(file, limit), 1):
+    for number, line in enumerate(lines, first):
         if line is None:
             if not depth or held is not None:
                 yield from _unclosed(start, held) if depth else ()
                 yield Record(number, None)
             held, wants_value = None, False
             continue
-        if number == 1 and line.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-            raise OSError(errno.EILSEQ, "the file is in UTF-16, as Windows PowerShell saves; save it as UTF-8")
+        line = line.removeprefix(codecs.BOM_UTF8)
         content = line.strip()
         if depth and content[:1] == b"{" and not wants_value and _indent(line) <= indent:
             yield from _unclosed(start, held)
@@ -93,10 +105,31 @@ def read_records(file: BinaryIO, limit: int = Limits.body_bytes) -> Iterator[Rec
         yield from _unclosed(start, held)
 
 
-def _lines(file: BinaryIO, limit: int) -> Iterator[bytes | None]:
+def parse(record: Record, limit: int) -> Any:
+    """Raises Malformed, which names the slips of hand-edited JSON. They are never repaired."""
+    if record.text is None:
+        raise Malformed(f"a line or a JSON value is larger than {limit} bytes")
+    try:
+        return jsontext.loads(text := record.text.rstrip(b"\r\n"))
+    except Malformed as error:
+        if not (position := _POSITION.search(said := str(error))):
+            raise
+    whole = jsontext.decode(text)
+    at = len(whole) - len(whole.split("\n", int(position[1]) - 1)[-1]) + int(position[2]) - 1
+    if whole.startswith(("]", "}"), at) and (before := whole[:at].rstrip()).endswith(","):
+        at = len(before) - 1
+    cause = next((slip for pattern, slip in _SLIPS.items() if re.compile(pattern).match(whole, at)), None)
+    if not cause and ("Unterminated string" in said or not whole[at:].strip()):
+        cause = "it seems cut short"
+    line, column = record.line + whole.count("\n", 0, at), at - whole.rfind("\n", 0, at)
+    raise Malformed(f"{f'not JSON: {cause} ' if cause else said[: position.start()]}(line {line}, column {column})")
+
+
+def lines_of(file: BinaryIO, limit: int) -> Iterator[bytes | None]:
+    """None stands for a line that is longer than the limit."""
     while line := file.readline(limit + 1):
         if len(line) <= limit:
-            yield line.removeprefix(codecs.BOM_UTF8)
+            yield line
             continue
         yield None
         while line and not line.endswith(b"\n"):

@@ -20,17 +20,18 @@ from ..verify.trust import Trust
 from ..verify.verifier import Verifier
 from ..wire.dialects import DIALECTS
 from . import USAGE, complain
-from .checking import Checked, Job, check_job, jobs_in
+from .checking import Checked, Job, Unread, check_job, jobs_in
 from .evidence_keys import names_resolvers
+from .given_files import WrongFile, load_request, naming
+from .opening import Piece, Stream
 from .progress import Progress, add_jobs_option, print_lines
-from .records import STANDARD_INPUT, Record, has_more_within, open_input, read_records, total_bytes
-from .reporting import Tally, as_tree, exit_code, in_json, in_words
+from .records import STANDARD_INPUT, Record, has_more_within, open_input, total_bytes
+from .reporting import Printed, Tally, as_tree, in_json, printed, without_verdict
 from .trust_options import add_policy_options, add_resolver_options, trust_from
 
 _PAUSE_SECONDS = 0.05  # once a pipe has been silent this long, the verdicts so far are printed
 
 Jobs = Iterable[tuple[Job, int] | None]
-Printed = tuple[str, int, tuple[str, ...]]  # a verdict's text, its exit code, and what was not checked
 
 
 class _Options(NamedTuple):
@@ -41,7 +42,13 @@ class _Options(NamedTuple):
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("files", nargs="*", metavar="FILE", help="JSON or JSON Lines; - or no file reads standard input")
+    add(
+        "files",
+        nargs="*",
+        metavar="FILE",
+        help="receipts, replies, streams or evidence; - or no file reads standard input",
+    )
+    add("--request", type=Path, metavar="FILE", help="also check that each receipt answers this request or message")
     add("--json", action="store_true", help="print one verdict a line, as JSON")
     add("--tree", action="store_true", help="also check the receipts' a2a.upstream links, and print them as a tree")
     add("--dialect", choices=DIALECTS, help="read tasks in this dialect, instead of going by their shape")
@@ -56,11 +63,21 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    trust = with_documents_read(trust_from(args))
+    try:
+        return _run(args)
+    except WrongFile as error:
+        if args.json:
+            print(without_verdict(error.file, None, None, str(error)))
+        raise
+
+
+def _run(args: argparse.Namespace) -> int:
+    trust = naming(args.did_documents, lambda _: with_documents_read(trust_from(args)))
     if args.as_of_timestamp != bool(args.tsa_root):
         raise ConfigError("--as-of-timestamp and --tsa-root go together: no authority is trusted unless you name it")
-    held = [load_held(path, trust) for path in args.checkpoint]
-    rules = Rules(held, load_roots(args.tsa_root), args.trust_bundle_documents, args.dialect)
+    held = [naming(path, partial(load_held, trust=trust)) for path in args.checkpoint]
+    asked = args.request and naming(args.request, partial(load_request, dialect=args.dialect))
+    rules = Rules(held, load_roots(args.tsa_root), args.trust_bundle_documents, args.dialect, asked)
     if rules.believed and names_resolvers(trust):
         raise ConfigError("--trust-bundle-documents is for checking offline, so leave out the resolver settings")
     options, tally = _Options(trust, rules, args.json), Tally()
@@ -73,10 +90,7 @@ def run(args: argparse.Namespace) -> int:
         else:
             with Bulk(trust, partial(_printed, options), args.jobs) as bulk:
                 for batch in bulk.map(jobs):
-                    verdicts = [each for of_job in batch for each in of_job]
-                    for _, code, not_checked in verdicts:
-                        tally.add(code, not_checked)
-                    progress.print(text for text, _, _ in verdicts)
+                    progress.print(tally.add(each for of_job in batch for each in of_job))
     if args.json:
         print_lines(tally.summary(), sys.stderr)
     elif last := [*tally.not_checked(), *tally.summary()]:
@@ -91,8 +105,8 @@ def _read_files(names: list[str], unreadable: list[str], progress: Progress) -> 
                 flowing, may_pause = True, not file.seekable() or file.isatty()
                 if may_pause:
                     yield None
-                for job in jobs_in(name, read_records(file)):
-                    size = len(job[1].text or b"") if isinstance(job[1], Record) else 0
+                for job in jobs_in(name, file):
+                    size = len(job[1].text or b"") if isinstance(job[1], Record) else _size(job[1])
                     progress.advance(size)
                     yield job, size
                     if may_pause and not (flowing := has_more_within(file, _PAUSE_SECONDS * flowing)):
@@ -103,16 +117,13 @@ def _read_files(names: list[str], unreadable: list[str], progress: Progress) -> 
             unreadable.append(name)
 
 
+def _size(piece: Piece) -> int:
+    return sum(len(frame.data) for frame in piece.frames) if isinstance(piece, Stream) else 0
+
+
 async def _printed(options: _Options, verifier: Verifier, job: Job) -> list[Printed]:
     """Worded where it is checked, since text is far cheaper to pass between processes than a verdict."""
-    return [
-        (
-            in_json(each) if options.json else "\n".join(in_words(each)),
-            exit_code(each.verdict),
-            each.verdict.not_checked,
-        )
-        async for each in check_job(verifier, job, options.trust, options.rules)
-    ]
+    return printed(await check_job(verifier, job, options.trust, options.rules), as_json=options.json)
 
 
 def _tree(jobs: Jobs, options: _Options, tally: Tally) -> Iterator[str]:
@@ -121,8 +132,12 @@ def _tree(jobs: Jobs, options: _Options, tally: Tally) -> Iterator[str]:
 
     async def keep(verifier: Verifier, job: Job) -> None:
         nonlocal kept_bytes
-        async for checked in check_job(verifier, job, options.trust, options.rules):
-            tally.add(exit_code(checked.verdict), checked.verdict.not_checked)
+        found = await check_job(verifier, job, options.trust, options.rules)
+        for checked, words in zip(found, printed(found, as_json=options.json), strict=True):
+            texts = tally.add([words])
+            if isinstance(checked, Unread):
+                print_lines(texts)
+                continue
             kept.append(checked)
             kept_bytes += len(canonical(checked.verdict.receipt))
             if len(kept) > Limits.tree_receipts or kept_bytes > Limits.body_bytes:

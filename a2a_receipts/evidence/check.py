@@ -6,6 +6,7 @@
 4. Its receipts are for its one task, and each other is cited by one of them          here
 5. Each receipt is accepted: today, or as of its timestamp                            as_of.py
 6. As of a timestamp, a trusted one covers each receipt for the task                  here
+7. Each receipt for the task answers the request that the auditor holds               request.py
 """
 
 from collections.abc import Sequence
@@ -16,7 +17,7 @@ from typing import Any, NamedTuple
 from ..base.errors import Malformed
 from ..format.claims import SUPERSEDES, claims_of
 from ..format.receipt import Receipt
-from ..format.results import Reason
+from ..format.results import INVALID, Reason
 from ..ledger import bundle_check
 from ..ledger.held import Held, verify_held, was_genuine
 from ..ledger.lineage import name_of
@@ -24,12 +25,14 @@ from ..verify.callers import as_upstream
 from ..verify.chain import Cited, cited_by
 from ..verify.verdict import RefusalCode, Verdict
 from ..verify.verifier import Verifier
+from ..wire.asked import Asked
 from . import answer
 from .as_of import AsOfVerifier
 from .callers import check_acknowledgements, check_signature, for_callers
 from .exchange import Answered
 from .file import Evidence, upgraded
 from .replay import replay
+from .request import answering
 from .timestamps import Timestamps
 
 OWN_DOCUMENTS = "the bundle's own documents"
@@ -47,6 +50,7 @@ class Rules(NamedTuple):
     tsa_roots: Sequence[bytes] = ()  # with any, keys are judged as of the file's timestamps
     believed: bool = False  # the file's own DID documents, in that judgement
     dialect: str | None = None
+    asked: Asked | None = None
 
 
 class Part(NamedTuple):
@@ -65,6 +69,8 @@ class Report:
     # These decide nothing: the agent said what it said, whoever asked.
     caller: Verdict | None = None  # on the request's signature
     acknowledgements: list[Verdict] = field(default_factory=list)
+    # Set if all that stands against the file is that a held checkpoint could not be compared with it.
+    undecided: bundle_check.NeedsProof | bundle_check.OtherLog | None = None
 
     def __bool__(self) -> bool:
         return all(part.verdict for part in self.parts)
@@ -91,14 +97,19 @@ async def check_file(given: Evidence, verifier: Verifier, rules: Rules) -> Repor
     today, verifier = verifier, judging(verifier)
     parts, answered = await _parts(evidence, verifier, rules, stamps)
     notes = [_TIMESTAMPS] if evidence.get("timestamps") and not stamps else []
+    undecided = None
     if all(part.verdict.receipt for part in parts):  # otherwise not even a signature holds, so nothing can be read
         try:
+            lacks_cited = _check_links(evidence, parts)
             notes += await _check_log(evidence, parts, verifier, rules.held)
-            notes += [_LINKS] if _check_links(evidence, parts) and "task_id" in evidence else []
+            notes += [_LINKS] if lacks_cited and "task_id" in evidence else []
         except Malformed as error:
+            if isinstance(error, bundle_check.NeedsProof | bundle_check.OtherLog):
+                fails = any(part.verdict.refusals or part.verdict.result == INVALID for part in parts)
+                undecided = None if fails else error
             parts.insert(0, Part("bundle", Verdict(Reason.MALFORMED, str(error))))
     notes += [_KEYS] if any(part.verdict.key_source == OWN_DOCUMENTS for part in parts) else []
-    report = Report(_all_or_nothing(parts, notes))
+    report = Report(_all_or_nothing(parts, notes), undecided=undecided)
     if report:
         receipts = [part.verdict.receipt for part in parts if part.role in _OF_THE_TASK and part.verdict.receipt]
         verifier = judging(for_callers(today, receipts))
@@ -129,7 +140,7 @@ async def _parts(
         verdict, answered = await replay(evidence, verifier, rules.dialect)
         if isinstance(verifier, AsOfVerifier) and (verdict := dated(verdict, verifier.times)):
             verdict.as_of = verifier.latest  # an answer is only as old as the youngest receipt that it rests on
-        parts.append(Part(None, verdict))
+        parts.append(Part(None, answering(verdict, rules.asked)))  # Step 7
     listed: dict[str, list[Any]] = {
         "checkpoint": [evidence["checkpoint"]] if "checkpoint" in evidence else [],
         "entry": [each["receipt"] for each in evidence.get("entries", ())],
@@ -140,6 +151,7 @@ async def _parts(
         for receipt in receipts:
             verdict = as_upstream(await verifier.verify_value(receipt))  # Step 5
             verdict = dated(verdict, [verdict.as_of and verdict.as_of.time] if role in _OF_THE_TASK else ())
+            verdict = answering(verdict, rules.asked) if role in _OF_THE_TASK else verdict
             parts.append(Part(role, verdict, False if role == "entry" else None))
     return parts, answered
 

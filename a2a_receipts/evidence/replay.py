@@ -54,7 +54,7 @@ async def replay(evidence: dict[str, Any], verifier: Verifier, dialect: str | No
     return Replayed(verdict.leaving_open(_HOLDERS_WORD), answered)
 
 
-class _OneIssuer(Expectations):
+class OneIssuer(Expectations):
     """The file's URL proves nothing, so the policy alone says who may sign. But the verdict names only one signer."""
 
     _first: str | None = None
@@ -71,7 +71,7 @@ class _Player:
         self.unread = sum(2 if reply.fetched else 1 for reply in replies)
         self._replies = iter(replies)
         self._verdicts: list[Verdict] = []
-        expected = _OneIssuer(None, allow_messages=False, strict=True)
+        expected = OneIssuer(None, allow_messages=False, strict=True)
         self._client = Client(
             verifier, expected, enforce=True, on_verdict=self._verdicts.append, verify_cards=False, allow_grpc=True
         )

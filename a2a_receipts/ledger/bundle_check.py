@@ -13,6 +13,14 @@ from .held import Held
 from .protocol import Head
 
 
+class NeedsProof(Malformed):
+    """The bundle may be honest, but cannot be compared with a held checkpoint."""
+
+
+class OtherLog(Malformed):
+    """A held checkpoint says nothing about this bundle's log."""
+
+
 def check_shape(bundle: dict[str, Any]) -> None:
     if not all(_is_proof(each, "position", "receipt") for each in bundle["entries"]):
         raise Malformed("each entry must be exactly a receipt, its position and its inclusion path")
@@ -25,8 +33,14 @@ def check_proofs(bundle: dict[str, Any], held: Sequence[Held]) -> None:
     head, issuer = read_checkpoint(bundle["checkpoint"]), bundle["checkpoint"]["issuer"]
     for number, entry in enumerate(bundle["entries"], 1):
         _check_entry(entry, f"entry {number}", head, issuer)
+    undecided: list[Malformed] = []  # these must not hide a proof that fails
     for each in held:
-        _check_growth(bundle, each, head, issuer)
+        try:
+            _check_growth(bundle, each, head, issuer)
+        except (NeedsProof, OtherLog) as error:
+            undecided.append(error)
+    if undecided:
+        raise undecided[0]
 
 
 def _is_count(value: Any) -> bool:
@@ -57,11 +71,17 @@ def _check_entry(entry: dict[str, Any], name: str, head: Head, issuer: str) -> N
 def _check_growth(bundle: dict[str, Any], held: Held, head: Head, issuer: str) -> None:
     old = held.head
     if (old.log_id, held.issuer) != (head.log_id, issuer):
-        raise Malformed(f"{held.name} is a checkpoint of another log or issuer")
+        raise OtherLog(
+            f"{held.name} is a checkpoint of another log or issuer. Give one of the bundle's log, {head.log_id}; "
+            "if this agent should have only one log, ask its operator why it has another"
+        )
     if old.size > head.size:
-        raise Malformed(f"{held.name} is later than the bundle's checkpoint; ask for a new bundle")
+        raise NeedsProof(f"{held.name} is later than the bundle's checkpoint; ask for a new bundle")
     paths = [_path(each) for each in bundle["consistency"] if each["old_size"] == old.size]
     if not paths and 0 < old.size < head.size:
-        raise Malformed(f"the bundle has no consistency proof from {held.name}; ask for one made with --from")
+        raise NeedsProof(
+            f"the bundle has no consistency proof from {held.name}; send that checkpoint to the agent's operator, "
+            "and ask for a bundle made with `ledger bundle --from`"
+        )
     if not merkle.check_consistency(old.size, old.root, head.size, head.root, paths[0] if paths else []):
         raise Malformed(f"the bundle's log does not grow from {held.name}")

@@ -1,9 +1,10 @@
 """A task met without the call that fetched it: in a file, a push notification or from a hook."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from ..base.errors import ConfigError, Malformed
-from .dialects import DIALECTS, REST_03, REST_1, RPC_03, Dialect, exact_case
+from .dialects import DIALECTS, REST_03, REST_1, RPC_03, RPC_1, Dialect, exact_case
 from .events import WRAPPERS, Event, Path, holds_payload, read_payload
 
 
@@ -26,7 +27,33 @@ def read_saved(value: Any, dialect_name: str | None = None) -> Event:
     return read_payload(value, path, dialect, bare_task=bare_task)
 
 
-def _guess(body: Any) -> Dialect:
+def dialect_of_stream(values: Iterable[dict[str, Any]], dialect_name: str | None = None) -> Dialect:
+    """The first event tells JSON-RPC from REST, and any event may show 0.3 REST."""
+    if dialect_name:
+        return DIALECTS[dialect_name]
+    bodies: list[Any] = []
+    for value in values:
+        payload = value.get("result", value)
+        body = next((each for name in WRAPPERS if (each := _child(payload, name))), payload)
+        if not bodies and value.keys() & {"jsonrpc", "result"}:
+            return RPC_03 if _guess(body) is RPC_03 else RPC_1
+        bodies.append(body)
+    has_data = any(_child(part, "data") is not None for body in bodies for part in _parts(body))
+    return REST_03 if any(_guess(body, by_history=not has_data) is REST_03 for body in bodies) else REST_1
+
+
+def dialect_of_message(params: dict[str, Any], dialect_name: str | None = None) -> Dialect:
+    """For a request with no method to go by."""
+    if dialect_name:
+        return DIALECTS[dialect_name]
+    message = params.get("message")
+    if "request" in params or _items(message, "content"):
+        return REST_03
+    kinds = (_child(each, "kind") for each in (message, *_items(message, "parts")))
+    return RPC_03 if _child(message, "role") == "user" or any(kinds) else REST_1
+
+
+def _guess(body: Any, *, by_history: bool = True) -> Dialect:
     """0.3 REST is told from 1.0 only by what 1.0 lacks; without any such sign, the task is read as 1.0.
 
     Anyone can add a caller's message to the history, so that is a sign only where it changes no artifact's reading.
@@ -38,9 +65,8 @@ def _guess(body: Any) -> Dialect:
     if state is None and _child(body, "kind"):
         return RPC_03
     messages = [_child(status, "message"), *([body] if status is None else [])]
-    artifacts = [_child(body, "artifact"), *_items(body, "artifacts")]
-    parts = [part for artifact in artifacts for part in _items(artifact, "parts")]
-    if not any(_child(part, "data") is not None for part in parts):
+    parts = _parts(body)
+    if by_history and not any(_child(part, "data") is not None for part in parts):
         messages += _items(body, "history")
     if (
         state == "TASK_STATE_CANCELLED"
@@ -49,6 +75,11 @@ def _guess(body: Any) -> Dialect:
     ):
         return REST_03
     return REST_1
+
+
+def _parts(body: Any) -> list[Any]:
+    artifacts = [_child(body, "artifact"), *_items(body, "artifacts")]
+    return [part for artifact in artifacts for part in _items(artifact, "parts")]
 
 
 def _child(holder: Any, name: str) -> Any:

@@ -342,7 +342,8 @@ async def records(data):
     small = list(read_records(io.BytesIO(data), 60))
     assert small == found or any(each.text is None for each in small)
     trust = Trust(did_documents=DOCUMENTS)
-    assert [each for job in jobs_in("file", found) async for each in check_job(VERIFIER, job, trust, Rules())]
+    checked = [await check_job(VERIFIER, job, trust, Rules()) for job in jobs_in("file", io.BytesIO(data))]
+    assert checked and all(checked)
 
 
 @target
