@@ -2,6 +2,7 @@ import json
 
 import pytest
 from support.command_line import issue, run
+from support.ledgers import Log
 from support.saved_files import SavedFiles, as_stream, events_in, text
 
 from a2a_receipts import Identity
@@ -115,3 +116,52 @@ def test_a_did_key_beside_other_documents_gets_a_hint(verify, tmp_path):
     done = verify(receipt)
     assert done.code == 3 and "A did:key is its own document" in done.out
     assert run("verify", stdin=receipt).code == 0
+
+
+@pytest.fixture
+def log(identity, tmp_path):
+    """With a held checkpoint that the bundle has no proof from."""
+    log = Log(str(tmp_path / "ledger.db"), identity, tmp_path)
+    log.add(*"abc")
+    log.held = log.save("held.json", "checkpoint")
+    log.add("d")
+    log.bundle = log.save("bundle.json", "bundle", "d")
+    return log
+
+
+def test_a_bundle_without_the_proof_says_what_to_ask_for(log):
+    for keys in (log.documents, []):
+        done = run("verify", log.bundle, "--checkpoint", log.held, *keys)
+        assert done.code == 1 and "more is needed" in done.out and "ledger bundle --from" in done.out
+        assert "INVALID" not in done.out and "refused" not in done.out
+
+
+def test_a_missing_proof_excuses_no_fault(log):
+    log.add("e")
+    later = log.save("later.json", "checkpoint")
+    log.add("f")
+    proven = json.loads(log.save("proven.json", "bundle", "d", "--from", later).read_text())
+    wrong_proof = proven | {"consistency": [proven["consistency"][0] | {"path": ["0" * 64]}]}
+    for bundle in (wrong_proof, proven | {"task_id": "a"}):
+        done = run("verify", "--checkpoint", log.held, "--checkpoint", later, *log.documents, stdin=text(bundle))
+        assert done.code == 1 and "INVALID" in done.out and "more is needed" not in done.out
+
+
+def test_a_checkpoint_of_another_log_is_the_wrong_file(log, identity, tmp_path):
+    other = Log(str(tmp_path / "other.db"), identity, tmp_path)
+    other.add("x")
+    done = run("verify", log.bundle, "--checkpoint", other.save("other.json", "checkpoint"), *log.documents)
+    assert done.code == 2 and "another log" in done.out and "INVALID" not in done.out
+
+
+def test_a_bundle_is_held_to_the_request_and_its_answer_is_not_called_unchecked(saved, verify, tmp_path):
+    task_id = json.loads(saved["1.0-rest reply"])["task"]["id"]
+    ledger = ["--ledger", saved.folder / "ledger.db", "--identity", saved.folder / "identity"]
+    bundle, bare = (run("ledger", "bundle", task_id, *ledger, *more).out for more in ([], ["--no-content"]))
+    assert "| hello" in verify(bundle).out and "any task" not in verify(bundle).out
+    assert "any task" in verify(bare).out
+    for name, code in (("1.0-rest reply", 0), ("1.0-rest stream hello", 4)):
+        (tmp_path / "request").write_bytes(saved.requests[name])
+        for each in (bundle, bare):
+            done = verify(each, "--json", "--request", tmp_path / "request")
+            assert done.code == code and {line["accepted"] for line in done.lines} == {code == 0}

@@ -133,7 +133,7 @@ async def test_the_receipts_and_proofs_in_a_bundle(over):
 
 def test_the_receipts_in_a_tree(over, monkeypatch):
     monkeypatch.setattr(Limits, "tree_receipts", 3)
-    done = run("verify", "--tree", "--resolver", "key", stdin="{}\n" * (3 + over))
+    done = run("verify", "--tree", "--resolver", "key", stdin='{"claims": []}\n' * (3 + over))
     assert (done.code, "at most 3" in done.err) == [(1, False), (2, True)][over]
 
 

@@ -106,7 +106,7 @@ def test_one_kind_does_not_pass_for_another(bundle, embedded, identity, tmp_path
     entries = [{"receipt": inner, "position": 0, "path": []}]
     posing = bundle | {"task_id": inner["task_id"], "checkpoint": outer, "entries": entries, "upstream": []}
     assert "not a receipt for a task" in verify(posing, BELIEVE).lines[0]["detail"]
-    assert verify(embedded.run("prove", "a").lines[0]).code == 1
+    assert verify(embedded.run("prove", "a").lines[0]).code == 2
     bare = bundle["entries"][0]["receipt"]
     assert verify(bare, *embedded.documents, "--checkpoint", tmp_path / "held.json").code == 4
 
