@@ -1,14 +1,16 @@
 """The three verifiers, each asked the same jobs. A job is a kind, a text, an action and the module's options."""
 
 import base64
+import io
 import json
 import re
 import subprocess
 import sys
 import tempfile
-from contextlib import suppress
+from contextlib import redirect_stderr, redirect_stdout, suppress
 from pathlib import Path
 from types import ModuleType
+from unittest.mock import patch
 
 from a2a_receipts import Policy, Verifier, web
 from a2a_receipts.base.errors import Malformed
@@ -16,6 +18,7 @@ from a2a_receipts.cli.checking import _check, _signs_of_traffic
 from a2a_receipts.format import jsontext
 from a2a_receipts.seal import verify_seal
 from support import ROOT, program
+from support.command_line import Done
 
 # The one file that users get, and not its parts.
 standalone = sys.modules["standalone_verifier"] = ModuleType("standalone_verifier")
@@ -64,6 +67,15 @@ def by_standalone(job):
     if job["kind"] == "task":
         return standalone.verify_task(raw(job["text"]), trust, options.get("dialect"))
     return standalone.verify_receipt(raw(job["text"]), trust)
+
+
+def run_standalone(*args):
+    """As support.command_line.run."""
+    out, err = io.TextIOWrapper(io.BytesIO(), "utf-8"), io.StringIO()
+    with redirect_stdout(out), redirect_stderr(err), patch.object(sys, "argv", ["verify.py", *map(str, args)]):
+        code = standalone.main()
+    out.flush()
+    return Done(code, out.buffer.getvalue().decode(), err.getvalue())
 
 
 async def by_product(job):

@@ -18,6 +18,10 @@ class Stop(Exception):
     """A failed check: its reason, and the cause in words."""
 
 
+class NoVerdict(Exception):
+    """What was given is none of ours, or is in the wrong place."""
+
+
 class UsageError(Exception):
     pass
 

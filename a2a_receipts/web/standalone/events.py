@@ -108,6 +108,11 @@ def payloads_in(reply: Object) -> list[Any]:
     return [value for name, value in found if type(value) in (dict, list) or name not in ("status", "message", "msg")]
 
 
+def is_error(reply: Object) -> bool:
+    is_alone = all(each is None for each in payloads_in(reply))
+    return type(error := reply.get("error")) in (dict, str) and bool(error) and is_alone
+
+
 def shows_payload(value: Any) -> bool:
     """Whether a reader could find a result in what a status or an event's name calls an error."""
     if type(value) is list:
@@ -119,9 +124,8 @@ def shows_payload(value: Any) -> bool:
 def read_event(reply: Any, dialect: str, *, bare_task: bool = False) -> Event:
     """From a whole reply, or from the data of one event of a stream."""
     need(type(reply) is dict, "a reply is not a JSON object")
-    if (error := exact_case(reply).get("error")) is not None:
-        is_alone = all(each is None for each in payloads_in(reply))
-        need(type(error) in (dict, str) and error and is_alone, "an error is empty, or has a result beside it")
+    if exact_case(reply).get("error") is not None:
+        need(is_error(reply), "an error is empty, or has a result beside it")
         return ERROR
     payload = reply.get("result") if dialect in (RPC_1, RPC_03) else reply
     need(type(payload) is dict, "a reply holds neither a result nor an error")

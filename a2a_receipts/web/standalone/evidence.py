@@ -3,17 +3,19 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 from .answer import answer_passages, passages_text
-from .basics import MAX_FILE, Object, Stop, need
+from .basics import MAX_FILE, NoVerdict, Object, Stop, need
 from .callers import CALLERS_CLAIMS, check_acknowledgement, check_request_signature
 from .documents import Trust
 from .exchange import Exchange
 from .file import demand_file_shape, transcript_of
 from .jsontext import parse
-from .log import check_log
+from .log import OTHER_LOG, Undecided, check_log
 from .receipts import FILES_WORD, NO_TASK, check_receipt, claims_of
-from .verdicts import Verdict, refuse, stopped, verdict
+from .request import Request, answering
+from .verdicts import Verdict, no_verdict, refuse, stopped, verdict
 
 AS_OF_COMMAND = "a2a-receipts verify FILE --as-of-timestamp --tsa-root PEM"
 OF_THE_TASK = ("entry", "receipt")
@@ -84,9 +86,9 @@ def left_open(file: Object, trust: Trust) -> list[str]:
 def judge_parts(file: Object, parts: list[Verdict], trust: Trust) -> Verdict:
     if not all("receipt" in each for each in parts):
         stop_at_worst(parts)
+    absent = ["the cited receipts that the file lacks"] if follow_citations(file, parts) else []
     if "checkpoint" in file:
         check_log(file, parts, trust)
-    absent = ["the cited receipts that the file lacks"] if follow_citations(file, parts) else []
     stop_at_worst(parts)
     problems = [(True, one["code"], f"{each['part']}: {one['detail']}") for each in parts for one in each["refusals"]]
     problems += [(bool(trust.checkpoints) and "checkpoint" not in file, "NOT_IN_BUNDLE", "the file has no proofs")]
@@ -113,12 +115,19 @@ def content_of(file: Object, parts: list[Verdict], exchange: Exchange | None, tr
 
 
 def verify_evidence(data: bytes, trust: Trust, dialect: str | None = None) -> Verdict:
+    try:
+        return check_evidence(parse(data, MAX_FILE), trust, dialect)
+    except Stop as stop:
+        return stopped(stop)
+
+
+def check_evidence(file: Any, trust: Trust, dialect: str | None, asked: Request | None = None) -> Verdict:
     """A verdict on the whole, with the verdicts on its receipts as `parts`. Only an accepted one shows content."""
     parts: list[Verdict] = []
     notes: list[str] = []
     exchange = None
     try:
-        demand_file_shape(file := parse(data, MAX_FILE))
+        demand_file_shape(file)
         notes = left_open(file, trust)
         trust = replace(trust, bundled=file.get("did_documents", {}) if trust.believes_files else None)
         parts += listed_parts(file, trust)
@@ -126,9 +135,14 @@ def verify_evidence(data: bytes, trust: Trust, dialect: str | None = None) -> Ve
             request, replies = transcript_of(file)
             need(dialect in (None, request.dialect), f"the request is not in the dialect {dialect}")
             parts.append((exchange := Exchange(request, trust)).check(replies) | {"part": "answer"})
+        parts = [answering(each, asked) if each["part"] in (*OF_THE_TASK, "answer") else each for each in parts]
         whole = judge_parts(file, parts, trust)
     except Stop as stop:
         whole = stopped(stop)
+        if isinstance(stop, Undecided) and all(each["accepted"] for each in parts):
+            whole = (
+                no_verdict(NoVerdict(stop.args[1])) if stop.args[1] == OTHER_LOG else whole | {"needs": stop.args[1]}
+            )
     whole |= {"asked": None, "answer": None, "caller": None, "acknowledgements": []}
     whole |= content_of(file, parts, exchange, trust) if whole["accepted"] else {}
     callers = [each for each in (whole["caller"], *whole["acknowledgements"]) if each]

@@ -1,6 +1,7 @@
 """Follows one call through its replies, as a strict client does. All that a reply shows must be signed."""
 
 import re
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
@@ -18,6 +19,7 @@ from .view import View
 # Put into a URL, such an id would lead the next poll to another task.
 LEAVES_ITS_URL = re.compile(r"[/\\?#%\0-\x1f\ud800-\udfff]| \Z|\A\.\.?\Z|:(cancel|subscribe)\Z", re.I)
 CUT_SHORT = "the stream ended before the task did"
+LACKS_TASK = "the whole task is needed, but the file does not hold it"
 MAY_BE_OLD = "that this pause is not the one which your message answered"
 
 
@@ -43,7 +45,7 @@ class Exchange:
     def __init__(self, request: Request, trust: Trust) -> None:
         self.request, self.trust, self.signer = request, trust, ""
         self.call: Call = request
-        self.view = View()
+        self.view = View(request.task_id, begins=not request.task_id)
         self.events: list[Event] = []  # of the latest reply
         self.unread: set[Reply | None] = set()
 
@@ -65,11 +67,8 @@ class Exchange:
             self.unread.discard(reply)
             need(reply.status not in (301, 302, 303, 307, 308), "the agent answered with a redirect", "NO_RECEIPT")
             self.view, self.events = View(self.call.task_id, begins=not self.call.task_id), []
-            if (
-                found := self.stream(reply)
-                if self.call.streams and is_stream(reply.content_type)
-                else self.whole(reply)
-            ):
+            streams = self.call.streams and is_stream(reply.content_type)
+            if found := self.stream(streamed_events(reply, self.call.dialect), reply) if streams else self.whole(reply):
                 return accepted(found)
             need(self.request.may_poll, "a poll at the request's url could be taken for two different calls")
             self.call = Call(self.call.dialect, self.view.task_id)
@@ -97,8 +96,8 @@ class Exchange:
             accepted(self.on_reply(event))
         return None
 
-    def stream(self, reply: Reply) -> Verdict:
-        for event in streamed_events(reply, self.call.dialect):
+    def stream(self, events: Iterable[Event], reply: Reply) -> Verdict:
+        for event in events:
             self.take(event)
             if self.view.kind == "pause":
                 pause = self.on_reply(event)
@@ -170,4 +169,4 @@ class Exchange:
             task = read_event(parse_traffic(fetched.data), self.call.dialect, bare_task=True) if fetched else ERROR
             if task.kind == "task" and task.task_id and state_of(task):
                 return task
-        raise Stop("PARTIAL_VIEW", "the whole task is needed, but the file does not hold it")
+        raise Stop("PARTIAL_VIEW", LACKS_TASK)

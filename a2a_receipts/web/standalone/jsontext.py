@@ -11,6 +11,15 @@ from typing import Any
 
 from .basics import MAX_DEPTH, MAX_DIGITS, MAX_VALUES, Stop, need
 
+SLIPS = {  # by the text from where the parser stopped
+    r"//|/\*|#": "a comment",
+    "```": "a Markdown fence",
+    "[\u201c\u201d\u201e\u2018\u2019]": "a smart quote, as word processors write",
+    "'": "a single quote",
+    r",\s*([\]}]|\Z)": "a trailing comma",
+    r"\s*\Z": "it seems cut short",
+}
+
 
 @dataclass(frozen=True)
 class Number:
@@ -29,8 +38,18 @@ def within(value: Any) -> Iterator[tuple[int, Any]]:
         level, values = level + 1, [inner for holder in holders for inner in holder]
 
 
-def parse(data: bytes, limit: int, *, repeats: bool = False) -> Any:
-    """With `repeats`, an object may have a name twice with the very same value."""
+def cause_of(error: json.JSONDecodeError, first_line: int) -> str:
+    """The slips of JSON that was pasted or edited by hand are named, and never repaired."""
+    text, at = error.doc, error.pos
+    if text.startswith(("]", "}"), at) and (before := text[:at].rstrip()).endswith(","):
+        at = len(before) - 1
+    slip = next((name for pattern, name in SLIPS.items() if re.compile(pattern).match(text, at)), error.msg)
+    line, column = first_line + text.count("\n", 0, at), at - text.rfind("\n", 0, at)
+    return f"not JSON: {'it seems cut short' if 'Unterminated' in slip else slip} (line {line}, column {column})"
+
+
+def parse(data: bytes, limit: int, *, repeats: bool = False, line: int = 1) -> Any:
+    """With `repeats`, an object may have a name twice with the very same value. `line` is where the text begins."""
 
     def members(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         if len(found := dict(pairs)) < len(pairs):
@@ -49,6 +68,8 @@ def parse(data: bytes, limit: int, *, repeats: bool = False) -> Any:
     reader = json.JSONDecoder(object_pairs_hook=members, parse_int=integer, parse_float=real, parse_constant=real)
     try:
         value = reader.decode(data.decode("utf-8-sig"))
+    except json.JSONDecodeError as error:
+        raise Stop("MALFORMED", cause_of(error, line)) from None
     except (ValueError, RecursionError) as error:
         raise Stop("MALFORMED", f"the text is not one JSON value in UTF-8: {error}") from None
     for count, (level, each) in enumerate(within(value), 1):

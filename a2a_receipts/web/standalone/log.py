@@ -4,12 +4,26 @@ from dataclasses import replace
 from hashlib import sha256
 from typing import Any, NamedTuple
 
-from .basics import Object, matches, need
+from .basics import Object, Stop, matches, need
 from .documents import Trust
 from .jsontext import Number, canonical
 from .receipts import check_receipt, claims_of, signer_of
 from .signatures import from_hex
 from .verdicts import Verdict
+
+OTHER_LOG = (
+    "a checkpoint that you hold is of another log or issuer. Give one of the bundle's log; "
+    "if this agent should have only one log, ask its operator why it has another"
+)
+LATER_CHECKPOINT = "a checkpoint that you hold is later than the bundle's; ask for a new bundle"
+LACKS_PROOF = (
+    "the bundle has no consistency proof from your checkpoint; send that checkpoint to the agent's operator, "
+    "and ask for a bundle made with `ledger bundle --from`"
+)
+
+
+class Undecided(Stop):
+    """The bundle may be honest, but cannot be compared with a held checkpoint."""
 
 
 class Head(NamedTuple):
@@ -86,19 +100,30 @@ def was_genuine(found: Verdict) -> bool:
     return is_published and all(each["code"] == "KEY_EXPIRED" for each in found["refusals"])
 
 
+def demand_growth(file: Object, held: Object, head: Head) -> str | None:
+    """Gives the reason, if the two cannot be compared."""
+    old = head_of(held)
+    paths = [each["path"] for each in file["consistency"] if count_in(each["old_size"]) == old.size]
+    if (signer_of(held), old.log_id) != head[:2]:
+        return OTHER_LOG
+    if old.size > head.size or (0 < old.size < head.size and not paths):
+        return LATER_CHECKPOINT if old.size > head.size else LACKS_PROOF
+    path = [*map(from_hex, paths[0])] if paths else []
+    need(grows_from(old, path, head), "the bundle's log does not grow from your checkpoint")
+    return None
+
+
 def check_log(file: Object, parts: list[Verdict], trust: Trust) -> None:
     """`parts` begins with the entries' verdicts. It gains those on held checkpoints that have no weight."""
     head, held_size = head_of(file["checkpoint"]), 0
     for entry in file["entries"]:
         demand_inclusion(entry, head)
+    # One that cannot be compared must not hide another whose proof fails.
+    if reasons := [why for held in trust.checkpoints if (why := demand_growth(file, held, head))]:
+        raise Undecided("MALFORMED", reasons[0])
     for held in trust.checkpoints:
-        old = head_of(held)
-        need((signer_of(held), old.log_id) == head[:2], "a checkpoint that you hold is of another log")
-        paths = [each["path"] for each in file["consistency"] if count_in(each["old_size"]) == old.size]
-        path = [*map(from_hex, paths[0])] if paths else []
-        need(grows_from(old, path, head), "nothing proves that the log grew from your checkpoint")
         if was_genuine(found := check_receipt(held.copy, replace(trust, max_age=None))):  # it is meant to be old
-            held_size = max(held_size, old.size)
+            held_size = max(held_size, head_of(held).size)
         else:
             parts.append(found | {"part": "held checkpoint"})
     for entry, found in zip(file["entries"], parts, strict=False):

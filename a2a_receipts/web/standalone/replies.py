@@ -73,15 +73,21 @@ def line_frames(stream: bytes) -> Iterator[tuple[bytes, bytes]]:
         yield b"", line
 
 
+def frame_event(name: bytes, data: bytes, dialect: str) -> Event | None:
+    """None is a keep-alive."""
+    if name == b"error":
+        need(not (b"{" in data and shows_payload(parse_traffic(data))), "an error event holds a result")
+        return ERROR
+    is_keep_alive = name not in (b"", b"message") and KEEP_ALIVE.fullmatch(data)
+    return None if is_keep_alive else read_event(parse_traffic(data), dialect)
+
+
 def streamed_events(reply: Reply, dialect: str) -> Iterator[Event]:
     """One at a time, so that a refusal comes before whatever is broken further on."""
     demand_utf8(reply)
     for name, data in (line_frames if is_json_lines(reply.content_type) else server_sent_frames)(reply.data):
-        if data and name == b"error":
-            need(not (b"{" in data and shows_payload(parse_traffic(data))), "an error event holds a result")
-            yield ERROR
-        elif data and (name in (b"", b"message") or not KEEP_ALIVE.fullmatch(data)):
-            yield read_event(parse_traffic(data), dialect)
+        if data and (event := frame_event(name, data, dialect)):
+            yield event
 
 
 def whole_event(reply: Reply, call: Call) -> Event:

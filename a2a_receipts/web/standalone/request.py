@@ -9,7 +9,7 @@ from urllib.parse import unquote
 from .basics import MAX_ID, Object, Stop, matches, need
 from .events import EVENTS, SLOT, WRAPPERS
 from .jsontext import digest
-from .parts import REST_03, REST_1, RPC_03, RPC_1, child, exact_case, is_empty, member, message_parts
+from .parts import REST_03, REST_1, RPC_03, RPC_1, child, children, exact_case, is_empty, member, message_parts
 from .receipts import claims_of
 from .said import digests_of
 from .verdicts import Verdict, refuse
@@ -28,6 +28,8 @@ ROUTE = re.compile(
     r"/(?:message:(send|stream)|tasks/([^/]+?)(?::(cancel|subscribe)|(/pushNotificationConfigs(?:/[^/]+)?))?)/?\Z", re.I
 )
 NO_CALL = "the request neither sends a message nor reads a task"
+ANY_REQUEST = "which request the task answers"
+OTHER_TURNS = "the task's other messages, which this client did not send"
 TWO_CALLS = "the request could be taken for two different calls"
 
 
@@ -123,6 +125,28 @@ def read_request(url: str, version: str, body: Object) -> Request:
     return request
 
 
+def saved_request(body: Any, dialect: str | None) -> Request:
+    """From a request's body or its bare message. With no URL, a tenant can stand only in the body."""
+    need(type(body) is dict, "it is not a JSON object")
+    if "jsonrpc" in body:
+        request = read_request("https://saved.invalid", "", body)
+        params = body["params"] if request.digest and has(body, "params") else {}
+    else:
+        params = body if has(body, "message", "request") else {"message": body}
+        need(not (may_be_rpc(params) or may_be_push(params.get("result"))), TWO_CALLS)
+        request = request_of(Route(dialect or dialect_of_message(params), "send"), params)
+    is_sent = any(has(child(params, name), "parts", "content") for name in ("message", "request"))
+    need(is_sent, "it sends no message")
+    return request
+
+
+def dialect_of_message(params: Object) -> str:
+    if "request" in params or children(message := params.get("message"), "content"):
+        return REST_03
+    has_kind = any(not is_empty(child(each, "kind")) for each in (message, *children(message, "parts")))
+    return RPC_03 if child(message, "role") == "user" or has_kind else REST_1
+
+
 def asks_to_wait(params: Object, dialect: str) -> bool:
     asked = member(params, "configuration", dict)
     is_old = dialect in (RPC_03, REST_03)
@@ -169,14 +193,14 @@ def request_of(route: Route, params: Object) -> Request:
 
 def bind_request(found: Verdict, request: Request) -> Verdict:
     if not request.digest:
-        found["not_checked"].append("which request the task answers")
+        found["not_checked"].append(ANY_REQUEST)
         return found
     listed = claims_of(receipt := found["receipt"], "a2a.request")
     ours = [each for each in listed if each.get("evidence_sha256") == request.digest]
     if not ours:
         return refuse(found, "REQUEST_MISMATCH", "the receipt does not answer the message that was sent")
     if len(ours) < len(listed):
-        found["not_checked"].append("the task's other messages, which this client did not send")
+        found["not_checked"].append(OTHER_TURNS)
     bases = {str(each.get("address_sha256", "")): each.get("base", "") for each in ours}
     if [*bases] == [""]:
         found["not_checked"].append("the tenant, the ids and the exact large integers of your message")
@@ -188,3 +212,11 @@ def bind_request(found: Verdict, request: Request) -> Verdict:
             why = "the agent got the message with another tenant, context, task, reference or integer"
             refuse(found, "REQUEST_MISMATCH", why)
     return found
+
+
+def answering(found: Verdict, request: Request | None) -> Verdict:
+    """Holds a receipt to a request that was saved apart from it."""
+    if request is None or found["result"] != "VALID":
+        return found
+    found["not_checked"] = [each for each in found["not_checked"] if each != ANY_REQUEST]
+    return bind_request(found, request)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from .basics import Stop
+from .basics import NoVerdict, Stop
 
 RESULTS = {
     "KEY_RESOLVED": "VALID",
@@ -26,6 +26,14 @@ def refuse(found: Verdict, code: str, why: str) -> Verdict:
     found["refusals"].append({"code": code, "detail": why})
     found["accepted"] = False
     return found
+
+
+def no_verdict(why: NoVerdict) -> Verdict:
+    return verdict("", str(why), [], []) | {"result": None, "reason": None, "error": str(why)}
+
+
+def exit_code(found: Verdict) -> int:
+    return 0 if found["accepted"] else {"INVALID": 1, None: 2, "VALID": 4}.get(found["result"], 3)
 
 
 def stopped(stop: Stop) -> Verdict:

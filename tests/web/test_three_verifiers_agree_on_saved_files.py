@@ -1,0 +1,80 @@
+"""`verify`, the standalone file and the JavaScript module give one exit code on a file as someone saved it."""
+
+import json
+import os
+from collections import Counter
+from random import Random
+
+import pytest
+from support import saved_mutations
+from support.command_line import run
+from support.saved_files import SavedFiles
+from support.saved_mutations import reading, replies_of
+from support.verifiers import by_javascript, raw, refusals, run_standalone
+
+ROUNDS = int(os.environ.get("MUTATIONS", 1000)) // 5
+SEED = os.environ.get("SEED", "")
+
+
+@pytest.fixture(scope="module")
+def saved(tmp_path_factory):
+    return SavedFiles(tmp_path_factory.mktemp("saved"))
+
+
+def summary(code, verdicts):
+    """An evidence file is one verdict, or one for each part, so repeats do not count."""
+    given = [each for each in verdicts if each["result"]]
+    found = {code for each in given if each["result"] == "VALID" for code in refusals(each)} - {"BUNDLE_NOT_ACCEPTED"}
+    failures = {each["reason"] for each in given if each["result"] != "VALID"}
+    return {
+        "code": code,
+        "refusals": found,
+        "failures": failures,
+        "any accepted": any(each["accepted"] for each in given),
+    }
+
+
+def agreed(files, documents, folder, *flags, **options):
+    """What `verify` makes of each file and request, once the others have made the same of them."""
+    (folder / "pinned.json").write_text(json.dumps(documents))
+    options |= {"didDocuments": documents}
+    jobs = [
+        {"kind": "file", "text": data, "options": options | ({} if request is None else {"request": request})}
+        for data, request in files
+    ]
+    summaries, differences = [], []
+    for (data, request), scripted in zip(files, by_javascript(jobs), strict=True):
+        (folder / "file").write_bytes(raw(data))
+        (folder / "request").write_bytes(raw(request or ""))
+        words = [folder / "file", "--json", "--did-documents", folder / "pinned.json", *flags]
+        words += [] if request is None else ["--request", folder / "request"]
+        product, single = run("verify", "--jobs", 1, *words), run_standalone(*words)
+        summaries.append(due := summary(product.code, product.lines))
+        others = {
+            "standalone": (single.code, single.lines),
+            "javascript": (scripted["exit_code"], scripted["verdicts"]),
+        }
+        for name, (code, verdicts) in others.items():
+            if (found := summary(code, verdicts)) != due:
+                causes = [(each.get("error") or each["detail"], each["refusals"]) for each in verdicts + product.lines]
+                differences.append(f"{name} {found}\nverify {due}\n{causes}\nrequest {request!r}\n{data!r}")
+    assert not differences, f"{len(differences)} differ:\n" + "\n\n".join(differences[:4])
+    return summaries
+
+
+def test_on_the_table(saved, tmp_path):
+    found = agreed([(each.data, each.request) for each in saved.cases.values()], saved.documents, tmp_path)
+    codes = {name: each["code"] for name, each in zip(saved.cases, found, strict=True)}
+    assert codes == {name: case.code for name, case in saved.cases.items()}
+
+
+@pytest.mark.parametrize("what", ["headers", "framing", "order", "lists", "text", "requests"])
+def test_on_seeded_mutations(calls, tmp_path, what):
+    random, replies = Random(what + SEED), replies_of(calls)
+    files = [getattr(saved_mutations, f"of_{what}")(random, replies) for _ in range(ROUNDS)]
+    codes = [each["code"] for each in agreed(files, calls.documents, tmp_path)]
+    assert min(Counter(map(bool, codes))[way] for way in (True, False)) > ROUNDS / 50
+
+    genuine = {task for each in replies for task in reading(each.text())}
+    for (data, request), code in zip(files, codes, strict=True):
+        assert code or reading(data) <= genuine, data
