@@ -68,7 +68,7 @@ export async function answerPassages(events, receipt, askedId) {
 }
 
 /** Only an integer's digits are signed. Of any other number, it is the nearest double. */
-function dataText(value) {
+export function dataText(value) {
   if (value instanceof JsonNumber) return value.isIntegerLiteral ? value.text : String(value.value);
   if (Array.isArray(value)) return `[${value.map(dataText).join(", ")}]`;
   if (!isObject(value)) return JSON.stringify(value);

@@ -54,7 +54,7 @@ function mayVerify(jwk) {
   return signs && !("d" in jwk || "priv" in jwk) && (!("use" in jwk) || jwk.use === "sig");
 }
 
-/** The usable keys of a document, each as `{id, key, revoked, expired, asserts}`. */
+/** The usable keys of a document, each as `{id, key, revoked, expired, asserts, ends}`. */
 export function keysIn(document) {
   const did = document.id;
   const absolute = (id) => (!isString(id) ? "" : id.startsWith("#") ? did + id : id);
@@ -82,12 +82,13 @@ export function keysIn(document) {
     keys[0] &&
     keys.every((key) => key === keys[0]) &&
     mayVerify(entry.publicKeyJwk);
-  return methods.filter(isUsable).map(({ id, keys: [key] }) => ({
+  return methods.filter(isUsable).map(({ id, entry, keys: [key] }) => ({
     id,
     key,
     revoked: revoked.has(key),
     expired: expired.has(key),
     asserts: lists.assertionMethod.has(id),
+    ends: { revoked: entry.revoked, expires: entry.expires },
   }));
 }
 
@@ -106,11 +107,14 @@ function selfCertified(did) {
   }
 }
 
-/** `{document, source}` or null. The auditor's documents come first, and then did:key and did:jwk are not read. */
-export function resolve(did, { documents, fetched, bundled }) {
+/**
+ * `{document, source}` or null. Anyone can make a did:key or did:jwk, and whoever pins documents may mean to exclude
+ * all other signers. So beside pinned documents, only those in `keyDids` are read.
+ */
+export function resolve(did, { documents, fetched, bundled, keyDids }) {
   const sources = [
     ["your documents", documents?.get(did)],
-    ["the DID itself", documents && !bundled ? undefined : selfCertified(did)],
+    ["the DID itself", documents && !bundled && !keyDids?.includes(did) ? undefined : selfCertified(did)],
     ["a fetch", fetched?.get(did)],
     ["the bundle's own documents", isSelfCertifying(did) ? undefined : bundled?.[did]],
   ];

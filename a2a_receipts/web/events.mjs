@@ -118,7 +118,7 @@ export function mayShowPayload(value) {
   return found.some((each) => isContainer(each) || (isString(each) && each.includes("{")));
 }
 
-/** The event in a whole reply, or in the data of one event of a stream. */
+/** The event in a whole reply, or in the data of one event of a stream. Its `whole` is that reply. */
 export function readEvent(reply, dialect, isBareTask = false) {
   insist(isObject(reply), "a reply is not a JSON object");
   const { error, result } = inExactCase(reply);
@@ -128,5 +128,5 @@ export function readEvent(reply, dialect, isBareTask = false) {
     return ERROR_EVENT;
   }
   insist(!isRpc(dialect) || isObject(result), "a reply holds neither a result nor an error");
-  return readPayload(isRpc(dialect) ? result : reply, dialect, isBareTask);
+  return { ...readPayload(isRpc(dialect) ? result : reply, dialect, isBareTask), whole: reply };
 }

@@ -22,7 +22,7 @@ const LOG_CHECKS = [
 ];
 
 const identityOf = ({ issuer, content_id }) => JSON.stringify([issuer, content_id]);
-const isOfTheTask = ({ part }) => part === "entry" || part === "receipt";
+export const isOfTheTask = ({ part }) => part === "entry" || part === "receipt";
 
 /** The rows of the tree, depth first: `{depth, index, issuer, content_id, repeated}`, with no index if absent. */
 function citationTree(parts, taskId) {
@@ -81,8 +81,9 @@ async function replay(file, trust) {
   const { url, version, body, replies } = transcriptOf(file);
   const request = await readRequest(url, version, body);
   insist((trust.dialect ?? request.dialect) === request.dialect, `the request is not in the dialect ${trust.dialect}`);
-  const { verdict, events } = await checkExchange(request, replies, trust);
-  return { request, events, verdict: Object.assign(verdict, { part: "answer" }) };
+  const verdict = await checkExchange(request, replies, trust);
+  verdict.findings.beside.push({ path: "request.url", text: url });
+  return { request, events: verdict.findings.events, verdict: Object.assign(verdict, { part: "answer" }) };
 }
 
 function stopAtWorst(parts) {
@@ -177,6 +178,7 @@ export async function checkEvidence(read, auditors) {
   });
   if (exchange) Object.assign(whole, { kind: exchange.verdict.kind, receipt: exchange.verdict.receipt });
   if (whole.accepted) await addContent(whole, file, exchange, trust);
+  Object.assign(whole.findings, exchange?.verdict.findings, { advice: whole.findings.advice, timestamps: file?.timestamps, taskId: file?.task_id });
   if (file) whole.not_checked = leftOpen(file, whole, trust);
   whole.unresolved = [...new Set(whole.parts.flatMap((part) => part.unresolved))];
   for (const part of whole.parts) {

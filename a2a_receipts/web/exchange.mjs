@@ -1,12 +1,12 @@
 // Follows one call through its replies, as a strict client does. All that a reply shows must be signed.
-import { bindingProblems, hasRules, mismatch } from "./binding.mjs";
+import { bindingProblems, evidenceIn, hasRules, mismatch } from "./binding.mjs";
 import { idIn, isRpc, readEvent, receiptOf, replyReceiptOf, stateOf, userRole } from "./events.mjs";
 import { Malformed, isObject, without } from "./json.mjs";
 import { insist, isEmpty, objectIn, unlessAmbiguous } from "./parts.mjs";
 import { checkReceipt } from "./receipt.mjs";
 import { isStream, parseTraffic, streamedEvents, wholeEvent } from "./replies.mjs";
 import { requestProblems } from "./request.mjs";
-import { Stop } from "./verdict.mjs";
+import { Stop, advising } from "./verdict.mjs";
 import { TaskView } from "./view.mjs";
 
 const REDIRECTS = [301, 302, 303, 307, 308];
@@ -43,6 +43,8 @@ function hasContent({ event, dialect }) {
 class Exchange {
   #signer;
   unread;
+  checked = new Set(); // the receipts that were read
+  turn;
 
   constructor(request, replies, trust) {
     Object.assign(this, { request, replies, trust });
@@ -55,9 +57,9 @@ class Exchange {
       this.unread.delete(reply);
       if (REDIRECTS.includes(reply.status))
         throw noReceipt(`the agent answered with a redirect (HTTP ${reply.status})`);
-      const turn = { call, reply, events: [], view: new TaskView(call.taskId, !call.taskId) };
+      const turn = (this.turn = { call, reply, events: [], view: new TaskView(call.taskId, !call.taskId) });
       const verdict = await (call.streams && isStream(reply.contentType) ? this.#stream(turn) : this.#whole(turn));
-      if (verdict) return { verdict, events: turn.events };
+      if (verdict) return verdict;
       insist(this.request.mayPoll, "a poll at the request's url could be taken for two different calls");
       call = { dialect: call.dialect, taskId: turn.view.id, isBare: true };
     }
@@ -101,7 +103,7 @@ class Exchange {
     }
     if (view.hasEnded) return this.#conclude(turn);
     if (view.kind === "pause") return this.#endAtPause(pause, reopens);
-    throw noReceipt("the stream ended before the task did");
+    throw advising("CUT_SHORT", noReceipt("the stream ended before the task did"));
   }
 
   #endAtPause(verdict, mayBeOld) {
@@ -113,7 +115,7 @@ class Exchange {
   async #conclude(turn) {
     const { events, reply, view } = turn;
     if (view.kind === "error") throw noReceipt(`the agent answered with an error (HTTP ${reply.status})`);
-    if (view.kind === "message" && !turn.call.digest)
+    if (view.kind === "message" && !turn.call.digest && !turn.call.isSaved)
       throw noReceipt("the reply is only a message, where a task is due");
     if (view.kind === "message") return demandAccepted(await this.#onReply(view, events[0]));
     const [last, closing] = events.slice(view.closing ? -2 : -1);
@@ -134,6 +136,7 @@ class Exchange {
       if (receipt == null) throw noReceipt("the reply carries no receipt");
       return receipt;
     }, this.trust);
+    if (verdict.receipt) this.checked.add(receipt);
     const signer = verdict.receipt?.signature.kid.split("#")[0];
     this.#signer ??= signer;
     if (verdict.result === "VALID" && signer !== this.#signer) {
@@ -159,8 +162,12 @@ class Exchange {
       verdict.not_checked.push("that the stream left out no artifact, nor the start of one");
       verdict.not_checked.push("the history in the file's fetched task");
     }
-    const beside = { supplement: replyReceiptOf(found), asked: call.digest };
-    refusedFor(verdict, await bindingProblems(verdict, view, this.trust, beside));
+    const beside = { supplement: replyReceiptOf(found), asked: call.digest, isSaved: call.isSaved, checked: this.checked };
+    const problems = await bindingProblems(verdict, view, this.trust, beside);
+    if (problems.length && call.isSaved && !view.isWhole && evidenceIn(verdict.receipt, "a2a.request").length > 1) {
+      return refusedFor(verdict, [["PARTIAL_VIEW", "the stream is of a later turn, and does not fit its receipt alone"]]);
+    }
+    refusedFor(verdict, problems);
     if (view.isEmpty && !view.said.isEmpty && !hasRules(verdict.receipt)) {
       return refusedFor(verdict, [
         ["PARTIAL_VIEW", "the answer is only in messages, which this receipt does not bind"],
@@ -177,7 +184,7 @@ class Exchange {
       const task = readEvent(parseTraffic(fetched.text), this.request.dialect, true);
       insist(task.kind === "task" && idIn(task.event, "id") && stateOf(task), "the agent answered with an error");
       // The answer is then the whole task, or whoever drops a chunk would choose what is shown.
-      if (!view.closing) events.push({ ...task, event: without(task.event, "history") });
+      if (!view.closing) events.push({ ...task, event: without(task.event, "history"), fetched: task.event });
       return unlessAmbiguous(
         () => view.complete(task),
         (error) => mismatch(error.message),
@@ -188,21 +195,30 @@ class Exchange {
 }
 
 /**
- * The verdict on the first reply that is refused, or else on the answer, and then also that reply's `events`.
+ * The verdict on the first reply that is refused, or else on the answer. Its findings hold that reply's `events`.
  * `request` is from `readRequest`. A reply is `{status, contentType, text, fetched}`.
  */
 export async function checkExchange(request, replies, trust) {
   const exchange = new Exchange(request, replies, trust);
+  const verdict = await verdictOn(exchange);
+  const { events = [], reply, view } = exchange.turn ?? {};
+  const earlier = replies.slice(0, Math.max(0, replies.indexOf(reply)));
+  const beside = earlier.map(({ text }) => ({ path: "an earlier reply", text }));
+  Object.assign(verdict.findings, { events, request, beside, checked: exchange.checked, hasEnded: view?.hasEnded });
+  return verdict;
+}
+
+async function verdictOn(exchange) {
   try {
-    const { verdict, events } = await exchange.follow();
+    const verdict = await exchange.follow();
     if (exchange.unread.size) verdict.refuse("AMBIGUOUS_TASK", "the file holds a reply that the call had no need of");
-    return { verdict, events };
+    return verdict;
   } catch (error) {
-    if (error instanceof Refused) return { verdict: error.verdict };
+    if (error instanceof Refused) return error.verdict;
     if (!(error instanceof Stop || error instanceof Malformed)) throw error;
     const fail = () => {
       throw error;
     };
-    return { verdict: await checkReceipt(fail, trust) };
+    return checkReceipt(fail, exchange.trust);
   }
 }

@@ -65,7 +65,7 @@ export function parseJson(input, maxBytes, mayRepeat = () => false) {
   function fail(problem) {
     let line = 1;
     for (let index = 0; index < at; index++) if (text[index] === "\n") line++;
-    throw new Malformed(`${problem} on line ${line}`);
+    throw Object.assign(new Malformed(`${problem} on line ${line}`), { problem, at });
   }
 
   function take(pattern) {

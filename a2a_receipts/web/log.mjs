@@ -3,6 +3,7 @@ import { JsonNumber, Malformed, hasExactly, isListOf, isNumber, isString } from 
 import { isConsistent, isIncluded, leafOf } from "./merkle.mjs";
 import { insist } from "./parts.mjs";
 import { checkReceipt, claimsOf, isHash } from "./receipt.mjs";
+import { advising } from "./verdict.mjs";
 
 const isCount = (number) =>
   number instanceof JsonNumber && Number.isInteger(number.value) && number.value >= 0 && number.value <= 2 ** 53;
@@ -43,16 +44,26 @@ export async function demandInclusion(entries, head) {
 /** The `size` of the largest checkpoint that the auditor holds, and the verdicts on those that have no weight. */
 export async function compareHeld(consistency, head, trust) {
   const held = { size: 0n, doubted: [] };
+  let obstacle; // it waits, so as not to hide a proof that fails
   for (const checkpoint of trust.checkpoints) {
     const old = treeHead(checkpoint);
-    const path = consistency.find(({ old_size }) => BigInt(old_size.value) === old.size)?.path ?? [];
-    insist(old.issuer === head.issuer && old.log === head.log, "a checkpoint that you hold is of another log");
-    insist(await isConsistent(old, path, head), "nothing proves that the log grew from a checkpoint that you hold");
+    const path = consistency.find(({ old_size }) => BigInt(old_size.value) === old.size)?.path;
+    if (old.issuer !== head.issuer || old.log !== head.log) {
+      obstacle = advising("OTHER_LOG", new Malformed("a checkpoint that you hold is of another log"));
+      continue;
+    }
+    if (!(await isConsistent(old, path ?? [], head))) {
+      const unproved = new Malformed("nothing proves that the log grew from a checkpoint that you hold");
+      if (old.size === head.size || !old.size || (path && old.size < head.size)) throw unproved;
+      obstacle ??= advising(old.size < head.size ? "NEEDS_PROOF" : "OLDER_BUNDLE", unproved);
+      continue;
+    }
     const verdict = await checkReceipt(() => checkpoint, { ...trust, maxAge: null }); // it is meant to be old
     const signer = verdict.receipt?.signature.kid.split("#")[0] ?? head.issuer;
     insist(signer === head.issuer, "a checkpoint that you hold is not signed by the log's issuer");
     if (!wasGenuine(verdict)) held.doubted.push(verdict);
     else if (old.size > held.size) held.size = old.size;
   }
+  if (obstacle) throw obstacle;
   return held;
 }

@@ -15,7 +15,7 @@ const MAX_KID = 8192;
 const CLOCK_SKEW_SECONDS = 300;
 const TIME = /^\d{4}-\d\d-\d\d[Tt]\d\d:\d\d:\d\d(\.\d+)?([Zz]|[+-]\d\d:\d\d)$/;
 const MEMBERS = "schema issuer subject_card task_id claims register issued_at content_id signature".split(" ");
-const SIGNATURE_MEMBERS = ["alg", "kid", "signer_public_key", "sig"];
+export const SIGNATURE_MEMBERS = ["alg", "kid", "signer_public_key", "sig"];
 const RECEIPT_CHECKS = [
   "The receipt is well formed",
   "Its content_id fits its content",
@@ -88,6 +88,7 @@ function publishedKey(verdict, did, { kid }, key, trust, pass) {
   const entry = keysIn(found.document).find((each) => each.id === kid && each.key === toHex(key));
   if (!entry) throw new Stop("KEY_NOT_IN_DID_DOCUMENT", `${did} does not publish the signing key under that kid`);
   pass();
+  verdict.findings.ends = entry.ends;
   if (entry.revoked) throw new Stop("KEY_REVOKED", `${did} has revoked the signing key`);
   pass();
   return entry;

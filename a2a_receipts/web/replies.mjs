@@ -54,15 +54,22 @@ function* lineFrames(text) {
   }
 }
 
+export const isKeepAlive = ({ name, data }) => !["", "message", "error"].includes(name) && KEEP_ALIVE.test(data);
+
+export function* framesIn(reply) {
+  demandUtf8(reply);
+  for (const frame of (isJsonLines(reply.contentType) ? lineFrames : serverSentFrames)(reply.text)) {
+    if (frame.data) yield frame;
+  }
+}
+
 /** One at a time, so that a refusal comes before whatever is broken further on. */
 export function* streamedEvents(reply, dialect) {
-  demandUtf8(reply);
-  for (const { name, data } of (isJsonLines(reply.contentType) ? lineFrames : serverSentFrames)(reply.text)) {
-    if (!data) continue;
+  for (const { name, data } of framesIn(reply)) {
     if (name === "error") {
       insist(!(data.includes("{") && mayShowPayload(parseTraffic(data))), "an error event holds a result");
       yield ERROR_EVENT;
-    } else if (name === "" || name === "message" || !KEEP_ALIVE.test(data)) {
+    } else if (!isKeepAlive({ name, data })) {
       yield readEvent(parseTraffic(data), dialect);
     }
   }

@@ -19,6 +19,7 @@ const METHODS = new Map(
     [oldName, { operation, dialect: "0.3-jsonrpc" }],
   ]),
 );
+export const NO_ADDRESS = "the tenant, the ids and the exact large integers of your message";
 const NO_CALL = "the request neither sends a message nor reads a task";
 const ANY_METHOD = /Message$|Task|AgentCard$|^(message|tasks|agent)\//;
 const RPC_MEMBERS = ["jsonrpc", "id", "method", "params"];
@@ -129,7 +130,7 @@ export async function readRequest(url, version, body) {
     tenant: isEmpty(params.tenant) ? "" : params.tenant,
   };
   return {
-    ...{ dialect, streams, prefix, mayPoll, messageId, parts },
+    ...{ dialect, streams, prefix, mayPoll, messageId, parts, body, message },
     taskId: stringIn(message, "taskId"),
     blocks: operation === "send" && asksToWait(params, dialect),
     signature: isObject(params.metadata) ? params.metadata[`${RECEIPT_KEY}/caller`] : undefined,
@@ -144,7 +145,7 @@ function addressProblem({ receipt, not_checked }, call) {
   const bases = new Map(claims.map(({ address_sha256: address = "", base = "" }) => [address, base]));
   if (bases.has(call.address)) return null;
   if (bases.size === 1 && bases.has("")) {
-    not_checked.push("the tenant, the ids and the exact large integers of your message");
+    not_checked.push(NO_ADDRESS);
     return null;
   }
   const base = bases.get(call.tenantless);

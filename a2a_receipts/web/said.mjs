@@ -16,7 +16,7 @@ export function partsBy(read, holder, { dialect, form }) {
   );
 }
 
-function largeNumbersIn(value) {
+export function largeNumbersIn(value) {
   if (value instanceof JsonNumber) return Math.abs(value.value) >= 2 ** 53 ? [value] : [];
   if (Array.isArray(value)) return value.flatMap(largeNumbersIn);
   const names = isObject(value) ? Object.keys(value).sort() : [];

@@ -4,7 +4,7 @@ import { folded, isObject, without } from "./json.mjs";
 import { inExactCase, insist, isEmpty } from "./parts.mjs";
 
 const TRAFFIC_NAMES = [...PAYLOAD_NAMES, "artifact", "history", "parts"].map(folded);
-const RECEIPT_NAMES = ["issuer", "subject_card", "claims", "issued_at", "content_id", "signature"];
+export const RECEIPT_NAMES = ["issuer", "subject_card", "claims", "issued_at", "content_id", "signature"];
 
 const holdsPayload = (object) => PAYLOAD_NAMES.some((name) => isContainer(object[name]));
 const listOf = (value) => (Array.isArray(value) ? value : []);
@@ -44,6 +44,18 @@ function guessDialect(event, isReply) {
   return isOld && !isReply ? "0.3-rest" : "1.0-rest";
 }
 
+/** One event may show no sign of its dialect, so the first that does decides. */
+export function dialectOfStream(replies) {
+  const isRpc = replies.some((each) => "jsonrpc" in each || "result" in each);
+  const guesses = replies.map((reply) => {
+    const payload = isObject(reply.result) ? reply.result : reply;
+    const wrapper = Object.keys(payload).find((name) => WRAPPERS.has(name));
+    return guessDialect(wrapper ? payload[wrapper] : payload, isRpc);
+  });
+  if (isRpc) return guesses.includes("0.3-jsonrpc") ? "0.3-jsonrpc" : "1.0-jsonrpc";
+  return guesses.includes("0.3-rest") ? "0.3-rest" : "1.0-rest";
+}
+
 export function readSaved(saved, namedDialect) {
   const isReply = isObject(saved?.result);
   insist(
@@ -59,5 +71,5 @@ export function readSaved(saved, namedDialect) {
   insist(!isList, "this is a list of tasks; give one task");
   const wrappers = Object.keys(payload).filter((name) => WRAPPERS.has(name));
   const dialect = namedDialect ?? guessDialect(wrappers.length ? payload[wrappers[0]] : payload, isReply);
-  return readPayload(payload, dialect, !wrappers.length && (payload.kind ?? "task") === "task");
+  return { ...readPayload(payload, dialect, !wrappers.length && (payload.kind ?? "task") === "task"), whole: saved };
 }

@@ -16,7 +16,8 @@ async function savedProblems(verdict, found, trust) {
   await view.apply(found);
   if (found.kind.endsWith("update")) return [["PARTIAL_VIEW", "this is one event, not the whole task"]];
   if (!view.hasEnded && hasOwn) return [mismatch("the task has not finished")];
-  const problems = await bindingProblems(verdict, view, trust, { supplement: hasOwn ? replyReceiptOf(found) : null });
+  const beside = { supplement: hasOwn ? replyReceiptOf(found) : null, checked: verdict.findings.checked };
+  const problems = await bindingProblems(verdict, view, trust, beside);
   verdict.not_checked.push("which request the task answers");
   return [
     ...problems.map(([code, why]) => [code, Object.values(DIFFERS).includes(why) ? `${why}. ${ROUNDING}` : why]),
@@ -25,14 +26,15 @@ async function savedProblems(verdict, found, trust) {
 }
 
 export async function checkTask(read, trust) {
-  let saved, found;
+  let saved, found, carried;
   const verdict = await checkReceipt(() => {
     saved = read();
     found = readSaved(saved, trust.dialect);
-    const carried = receiptOf(found) ?? replyReceiptOf(found);
+    carried = receiptOf(found) ?? replyReceiptOf(found);
     if (carried == null) throw new Stop("NO_RECEIPT", "the task carries no receipt");
     return carried;
   }, trust);
+  Object.assign(verdict.findings, { events: found ? [found] : [], checked: new Set(verdict.receipt && [carried]) });
   const check = found?.kind === "message" ? MESSAGE_CHECK : BINDING_CHECK;
   if (verdict.result === "VALID") {
     const problems = await unlessAmbiguous(

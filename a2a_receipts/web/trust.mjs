@@ -8,7 +8,7 @@ import { sealBytes } from "./seal.mjs";
 import { ALGORITHMS } from "./signatures.mjs";
 
 const OPTIONS = `didDocuments fetchedDocuments trustedKeys sealKeys trustedIssuers algorithms maxAge
-  requireAssertionMethod dialect checkpoints trustBundleDocuments`.split(/\s+/);
+  requireAssertionMethod dialect checkpoints trustBundleDocuments keyDids`.split(/\s+/);
 
 export class UsageError extends Error {}
 
@@ -63,7 +63,7 @@ export function readTrust(options = {}) {
   const { didDocuments, fetchedDocuments, trustedKeys, sealKeys, trustedIssuers, algorithms, maxAge, dialect } =
     options;
   expect(
-    [sealKeys, trustedIssuers, algorithms].every((list) => Array.isArray(list ?? [])),
+    [sealKeys, trustedIssuers, algorithms, options.keyDids].every((list) => Array.isArray(list ?? [])),
     "a list is needed, not one value",
   );
   for (const did of trustedIssuers ?? []) expect(isDid(did), `${did} is not a DID, such as did:web:agent.example`);
@@ -80,4 +80,14 @@ export function readTrust(options = {}) {
     sealKeys: (sealKeys ?? []).map((key) => toHex(sealBytes(key, 32))),
     checkpoints: valuesIn(options.checkpoints ?? [], "checkpoints"),
   };
+}
+
+/** A checkpoint that could not be compared must not seem to have passed. */
+export function outsideBundle(verdict, trust) {
+  if (verdict.result === "VALID" && trust.checkpoints.length) {
+    verdict.demand("It is in the log of the checkpoints that you hold", [
+      ["NOT_IN_BUNDLE", "only a bundle has proofs"],
+    ]);
+  }
+  return verdict;
 }

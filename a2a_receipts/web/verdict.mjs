@@ -8,6 +8,9 @@ export class Stop extends Error {
   }
 }
 
+/** An error that is no sign of tampering, with the code of what to do about it. */
+export const advising = (advice, error) => Object.assign(error, { advice });
+
 export class Verdict {
   result = "INVALID";
   reason = "MALFORMED";
@@ -16,9 +19,15 @@ export class Verdict {
   refusals = [];
   not_checked = [];
   checks = [];
+  #findings = {};
 
   constructor(names) {
     this.expect(...names);
+  }
+
+  /** What the checks met on their way, for `explained`. It is no part of the verdict's JSON. */
+  get findings() {
+    return this.#findings;
   }
 
   /** Lists checks that `run` has yet to reach. */
@@ -36,6 +45,7 @@ export class Verdict {
       if (!(error instanceof Stop || error instanceof Malformed)) throw error;
       const stop = error instanceof Stop ? error : new Stop("MALFORMED", error.message);
       Object.assign(this, { result: stop.result, reason: stop.reason, detail: stop.message, refusals: [] });
+      this.#findings.advice = error.advice;
       this.checks[next].state = stop.result === "INVALID" ? "failed" : "unknown";
     }
     return this;

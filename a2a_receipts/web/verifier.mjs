@@ -1,27 +1,19 @@
 // The module's public face; see docs/auditors.md. Input is JSON text, as a string or bytes. It uses no network.
+import { verifyFile } from "./anyfile.mjs";
 import { checkEvidence } from "./evidence.mjs";
 import { isEvidence } from "./file.mjs";
 import { MAX_INPUT_BYTES, Malformed, isObject, parseJson } from "./json.mjs";
 import { MAX_RECEIPT_TEXT, NO_TASK, checkReceipt } from "./receipt.mjs";
 import { signsOfTraffic } from "./saved.mjs";
 import { checkSeal } from "./seal.mjs";
+import { isSeal, sortInput } from "./sorting.mjs";
 import { checkTask } from "./task.mjs";
-import { UsageError, readTrust } from "./trust.mjs";
+import { UsageError, outsideBundle, readTrust } from "./trust.mjs";
 
 const reader =
   (text, maxBytes = MAX_INPUT_BYTES) =>
   () =>
     parseJson(text, maxBytes);
-
-/** A checkpoint that could not be compared must not seem to have passed. */
-function outsideBundle(verdict, trust) {
-  if (verdict.result === "VALID" && trust.checkpoints.length) {
-    verdict.demand("It is in the log of the checkpoints that you hold", [
-      ["NOT_IN_BUNDLE", "only a bundle has proofs"],
-    ]);
-  }
-  return verdict;
-}
 
 async function verifyReceipt(text, options) {
   const trust = readTrust(options);
@@ -51,14 +43,17 @@ function kindOf(text) {
     const value = reader(text)();
     if (!isObject(value)) return "receipt";
     if (isEvidence(value)) return "bundle";
-    const carried = value.metadata?.["signed-receipts/v1"] ?? value.metadata?.["signed-receipts/v1/reply"];
-    if ("signature_ed25519" in value && !("signature" in value) && !carried) return "seal";
-    if (signsOfTraffic(value).length) return "task";
-    return "content_hash" in value && !("signature" in value) ? "seal" : "receipt";
+    return isSeal(value) ? "seal" : signsOfTraffic(value).length ? "task" : "receipt";
   } catch (error) {
     if (error instanceof Malformed) return "receipt";
     throw error;
   }
 }
 
-export { UsageError, kindOf, verifyBundle, verifyReceipt, verifySeal, verifyTask };
+/** What a file is and where it belongs, and its `text` without any HTTP headers. */
+function sortFile(input) {
+  const { role, what, form = null, advice = null, dids = [], body } = sortInput(input);
+  return { role, form, what, advice, dids, text: body?.text ?? null };
+}
+
+export { UsageError, kindOf, sortFile, verifyBundle, verifyFile, verifyReceipt, verifySeal, verifyTask };

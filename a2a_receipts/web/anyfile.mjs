@@ -1,0 +1,160 @@
+// Checks a file as a person saved it, whatever it holds. Every item gets a verdict, or a reason why there is none.
+import { checkEvidence } from "./evidence.mjs";
+import { MAX_INPUT_BYTES, Malformed, folded, isObject, objectOf, parseJson, without } from "./json.mjs";
+import { insist, isEmpty } from "./parts.mjs";
+import { NO_TASK, checkReceipt } from "./receipt.mjs";
+import { readRequest, requestProblems } from "./request.mjs";
+import { RECEIPT_NAMES, signsOfTraffic } from "./saved.mjs";
+import { checkSeal } from "./seal.mjs";
+import { messageIn, sortInput, sortValue, taskListIn } from "./sorting.mjs";
+import { explained } from "./standing.mjs";
+import { checkStream } from "./stream.mjs";
+import { checkTask } from "./task.mjs";
+import { UsageError, outsideBundle, readTrust } from "./trust.mjs";
+import { Verdict } from "./verdict.mjs";
+
+const REQUEST_CHECK = "The receipt answers the request that you gave";
+const OPEN_REQUEST = "which request the task answers";
+const EXIT_CODES = { INVALID: 1, UNVERIFIABLE_KEY: 3, VALID: 4 };
+const WORST_FIRST = [1, 2, 3, 4, 0];
+
+/** The body of a file that the auditor gave in a certain role. */
+function givenAs(role, name, input) {
+  if (input == null || (typeof input !== "string" && !(input instanceof Uint8Array))) return input;
+  const sorted = sortInput(input);
+  if (sorted.role === role || sorted.body?.text.trim() === "[]") return sorted.body.text;
+  throw new UsageError(`${name}: ${sorted.advice ?? `This seems to be ${sorted.what}. Give it as the evidence.`}`);
+}
+
+/** A saved request has lost its URL, so it is read as one that was sent to the root of its host. */
+async function requestIn(input) {
+  try {
+    const saved = parseJson(givenAs("request", "the request", input), MAX_INPUT_BYTES);
+    const message = isObject(saved) && messageIn(saved);
+    insist(message, "it sends no message");
+    const isOld = !isEmpty(message.content);
+    const route = "method" in saved ? "/" : isOld ? "/v1/message:send" : "/message:send";
+    const params = message === saved ? objectOf({ message }) : saved;
+    const isOldRpc = !("method" in saved) && message.role === "user";
+    const body = isOldRpc ? objectOf({ method: "message/send", params }) : params;
+    return await readRequest(`http://agent${isOldRpc ? "/" : route}`, "", body);
+  } catch (error) {
+    throw error instanceof Malformed ? new UsageError(`the request: ${error.message}`) : error;
+  }
+}
+
+function answering(verdict, request) {
+  if (!request || verdict.result !== "VALID") return verdict;
+  const [main] = verdict.parts ? [verdict.parts.find(({ part }) => part === "answer")].filter(Boolean) : [verdict];
+  const candidates = main ? [main] : verdict.parts.filter(({ receipt }) => receipt.task_id === verdict.findings.taskId);
+  const problems = candidates.flatMap(({ receipt }) => requestProblems({ receipt, not_checked: verdict.not_checked }, request));
+  verdict.findings.isForAnother = verdict.accepted && problems.length > 0;
+  verdict.demand(REQUEST_CHECK, problems.slice(0, 1));
+  for (const part of verdict.parts ?? []) {
+    if (part.accepted && !verdict.accepted) part.refuse("BUNDLE_NOT_ACCEPTED", "the file answers another request");
+  }
+  if (verdict.parts && !verdict.accepted) Object.assign(verdict, { asked: null, answer: null });
+  if (!verdict.findings.request?.parts) verdict.findings.request = request;
+  verdict.not_checked = [...new Set(verdict.not_checked)].filter((each) => each !== OPEN_REQUEST);
+  return verdict;
+}
+
+/** A proof that is missing, or a checkpoint of another log, must not hide what else is wrong with the file. */
+async function checkBundle(value, trust, request) {
+  const verdict = await checkEvidence(() => value, trust);
+  if (!verdict.findings.advice) return explained(answering(verdict, request), trust);
+  const unheld = await checkEvidence(() => value, { ...trust, checkpoints: [] });
+  const alone = await explained(answering(unheld, request), trust);
+  if (alone.standing === "failed" || alone.standing === "refused") return alone;
+  await explained(verdict, trust);
+  const standing = verdict.findings.advice === "OTHER_LOG" ? "none" : "needs";
+  return Object.assign(verdict, { standing, tree: alone.tree, next: [...verdict.next, ...alone.next] });
+}
+
+const noVerdict = (why) =>
+  Object.assign(new Verdict([]), {
+    ...{ result: null, reason: null, detail: why, error: why, kind: null, receipt: null, unresolved: [] },
+    ...{ standing: "none", next: [], passages: [], uncovered: [], tasks: [], timeline: [] },
+  });
+
+const failing = (error) => () => {
+  throw error;
+};
+
+async function checkItem({ value, error, form, advice }, trust, request) {
+  if (error) return explained(await checkReceipt(failing(error), trust), trust);
+  if (!form) return noVerdict(advice);
+  if (form === "bundle") return checkBundle(value, trust, request);
+  const verdict = await (form === "receipt" ? checkReceipt : checkTask)(() => value, trust);
+  if (form === "receipt") {
+    verdict.not_checked.push(NO_TASK);
+    verdict.findings.checked = verdict.receipt ? [value] : [];
+  }
+  return explained(answering(outsideBundle(verdict, trust), request), trust);
+}
+
+/** Whatever stands beside the tasks of a list, where a reader could take it for a payload or a receipt. */
+function strayBeside(reply, { holder, name }) {
+  const others = holder === reply ? [without(reply, name)] : [without(reply, "result"), without(holder, name)];
+  const isStray = (rest, member) =>
+    RECEIPT_NAMES.includes(folded(member)) ||
+    ["result", "tasks", "error"].includes(folded(member)) && rest[member] !== null ||
+    (member !== "jsonrpc" && signsOfTraffic(rest).includes(member));
+  return others.flatMap((rest) => Object.keys(rest).filter((member) => isStray(rest, member)))[0];
+}
+
+/** Each as `sortValue` gives it, with its `value` or `error`, and its `place`. */
+function* itemsIn(records) {
+  for (const { line, value, error } of records) {
+    const place = (item) => [records.length > 1 && `line ${line}`, item && `item ${item}`].filter(Boolean).join(", ") || null;
+    const list = isObject(value) && sortValue(value).form === "list" && taskListIn(value);
+    const stray = list && strayBeside(value, list);
+    if (error || stray) {
+      yield { form: "broken", place: place(), error: error ?? new Malformed(`no receipt covers the member ${stray} beside the list`) };
+    } else if (list || Array.isArray(value)) {
+      for (const [index, each] of (list ? list.holder[list.name] : value).entries()) {
+        const sorted = sortValue(each);
+        yield { ...sorted, ...((list || sorted.form === "list") && { form: "task" }), value: each, place: place(index + 1) };
+      }
+    } else {
+      yield { ...sortValue(value), value, place: place() };
+    }
+  }
+}
+
+async function verdictsOn(sorted, trust, request, action) {
+  const placed = (verdict, form, place = null) => Object.assign(verdict, { form, place });
+  if (sorted.role === "seal") {
+    const verdict = outsideBundle(await checkSeal(sorted.body.text, action, trust), trust);
+    if (request && verdict.result === "VALID") verdict.demand(REQUEST_CHECK, [["REQUEST_MISMATCH", "a Seal answers no request"]]);
+    return [placed(await explained(verdict, trust), "seal")];
+  }
+  if (sorted.form === "stream") {
+    const verdict = answering(outsideBundle(await checkStream(sorted, trust), trust), request);
+    return [placed(await explained(verdict, trust), "stream")];
+  }
+  const verdicts = [];
+  for (const item of sorted.error ? [sorted] : itemsIn(sorted.records)) {
+    verdicts.push(placed(await checkItem(item, trust, request), item.form ?? null, item.place));
+  }
+  return verdicts;
+}
+
+const exitCodeOf = ({ accepted, standing, result }) => (accepted ? 0 : standing === "none" ? 2 : EXIT_CODES[result]);
+
+export async function verifyFile(input, { request, action, didDocuments, checkpoints, ...options } = {}) {
+  const trust = readTrust({
+    ...options,
+    didDocuments: givenAs("documents", "DID documents", didDocuments),
+    checkpoints: givenAs("checkpoint", "checkpoints", checkpoints),
+  });
+  const [asked, sorted] = [request == null ? null : await requestIn(request), sortInput(input)];
+  const unread = (error) => ({ what: sorted.what, error, verdicts: [], not_checked: [], exit_code: 2 });
+  if (!(sorted.form || (sorted.role === "seal" && action != null))) return unread(sorted.advice);
+  if (!globalThis.crypto?.subtle) return unread("This platform offers no cryptography here. A browser needs the page from disk or HTTPS.");
+  const verdicts = await verdictsOn(sorted, trust, asked, action);
+  if (!verdicts.length) return unread("This seems to be an empty list. There is nothing in it to check.");
+  const notes = [sorted.body?.headers && "the HTTP status and headers", sorted.form === "list" && "that the list is complete"];
+  const codes = new Set(verdicts.map(exitCodeOf));
+  return { ...unread(null), verdicts, not_checked: notes.filter(Boolean), exit_code: WORST_FIRST.find((code) => codes.has(code)) };
+}
