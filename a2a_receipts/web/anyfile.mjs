@@ -1,9 +1,9 @@
 // Checks a file as a person saved it, whatever it holds. Every item gets a verdict, or a reason why there is none.
-import { checkEvidence } from "./evidence.mjs";
+import { checkEvidence, isOfTheTask } from "./evidence.mjs";
 import { MAX_INPUT_BYTES, Malformed, folded, isObject, objectOf, parseJson, without } from "./json.mjs";
 import { insist, isEmpty } from "./parts.mjs";
-import { NO_TASK, checkReceipt } from "./receipt.mjs";
-import { readRequest, requestProblems } from "./request.mjs";
+import { NO_TASK, checkReceipt, unchecked } from "./receipt.mjs";
+import { OPEN_REQUEST, readRequest, requestProblems } from "./request.mjs";
 import { RECEIPT_NAMES, signsOfTraffic } from "./saved.mjs";
 import { checkSeal } from "./seal.mjs";
 import { messageIn, sortInput, sortValue, taskListIn } from "./sorting.mjs";
@@ -14,7 +14,6 @@ import { UsageError, outsideBundle, readTrust } from "./trust.mjs";
 import { Verdict } from "./verdict.mjs";
 
 const REQUEST_CHECK = "The receipt answers the request that you gave";
-const OPEN_REQUEST = "which request the task answers";
 const EXIT_CODES = { INVALID: 1, UNVERIFIABLE_KEY: 3, VALID: 4 };
 const WORST_FIRST = [1, 2, 3, 4, 0];
 
@@ -45,9 +44,12 @@ async function requestIn(input) {
 
 function answering(verdict, request) {
   if (!request || verdict.result !== "VALID") return verdict;
-  const [main] = verdict.parts ? [verdict.parts.find(({ part }) => part === "answer")].filter(Boolean) : [verdict];
-  const candidates = main ? [main] : verdict.parts.filter(({ receipt }) => receipt.task_id === verdict.findings.taskId);
-  const problems = candidates.flatMap(({ receipt }) => requestProblems({ receipt, not_checked: verdict.not_checked }, request));
+  const isAnswer = ({ part, receipt }) =>
+    part === "answer" || (isOfTheTask({ part }) && receipt.task_id === verdict.findings.taskId);
+  const candidates = verdict.parts?.filter(isAnswer) ?? [verdict];
+  const problems = candidates.flatMap(({ receipt }) =>
+    requestProblems({ receipt, not_checked: verdict.not_checked }, request),
+  );
   verdict.findings.isForAnother = verdict.accepted && problems.length > 0;
   verdict.demand(REQUEST_CHECK, problems.slice(0, 1));
   for (const part of verdict.parts ?? []) {
@@ -71,21 +73,22 @@ async function checkBundle(value, trust, request) {
   return Object.assign(verdict, { standing, tree: alone.tree, next: [...verdict.next, ...alone.next] });
 }
 
-const noVerdict = (why) =>
+const beside = (stray) => `no receipt covers the member ${stray} beside the list`;
+
+const unjudged = (why) =>
   Object.assign(new Verdict([]), {
     ...{ result: null, reason: null, detail: why, error: why, kind: null, receipt: null, unresolved: [] },
     ...{ standing: "none", next: [], passages: [], uncovered: [], tasks: [], timeline: [] },
   });
 
-const failing = (error) => () => {
-  throw error;
-};
-
-async function checkItem({ value, error, form, advice }, trust, request) {
-  if (error) return explained(await checkReceipt(failing(error), trust), trust);
-  if (!form) return noVerdict(advice);
+async function checkItem({ value, error, form, advice, stray }, trust, request) {
+  if (error) return explained(await unchecked(error, trust), trust);
+  if (!form) return unjudged(advice);
   if (form === "bundle") return checkBundle(value, trust, request);
   const verdict = await (form === "receipt" ? checkReceipt : checkTask)(() => value, trust);
+  if (stray && verdict.result === "VALID") {
+    verdict.demand("Nothing beside the list could pass for a task", [["AMBIGUOUS_TASK", beside(stray)]]);
+  }
   if (form === "receipt") {
     verdict.not_checked.push(NO_TASK);
     verdict.findings.checked = verdict.receipt ? [value] : [];
@@ -98,7 +101,7 @@ function strayBeside(reply, { holder, name }) {
   const others = holder === reply ? [without(reply, name)] : [without(reply, "result"), without(holder, name)];
   const isStray = (rest, member) =>
     RECEIPT_NAMES.includes(folded(member)) ||
-    ["result", "tasks", "error"].includes(folded(member)) && rest[member] !== null ||
+    (["result", "tasks", "error"].includes(folded(member)) && rest[member] !== null) ||
     (member !== "jsonrpc" && signsOfTraffic(rest).includes(member));
   return others.flatMap((rest) => Object.keys(rest).filter((member) => isStray(rest, member)))[0];
 }
@@ -106,15 +109,22 @@ function strayBeside(reply, { holder, name }) {
 /** Each as `sortValue` gives it, with its `value` or `error`, and its `place`. */
 function* itemsIn(records) {
   for (const { line, value, error } of records) {
-    const place = (item) => [records.length > 1 && `line ${line}`, item && `item ${item}`].filter(Boolean).join(", ") || null;
+    const place = (item) =>
+      [records.length > 1 && `line ${line}`, item && `item ${item}`].filter(Boolean).join(", ") || null;
     const list = isObject(value) && sortValue(value).form === "list" && taskListIn(value);
     const stray = list && strayBeside(value, list);
-    if (error || stray) {
-      yield { form: "broken", place: place(), error: error ?? new Malformed(`no receipt covers the member ${stray} beside the list`) };
+    if (error || (stray && !list.holder[list.name].length)) {
+      yield { form: "broken", place: place(), error: error ?? new Malformed(beside(stray)) };
     } else if (list || Array.isArray(value)) {
       for (const [index, each] of (list ? list.holder[list.name] : value).entries()) {
         const sorted = sortValue(each);
-        yield { ...sorted, ...((list || sorted.form === "list") && { form: "task" }), value: each, place: place(index + 1) };
+        yield {
+          ...sorted,
+          ...((list || sorted.form === "list") && { form: "task" }),
+          value: each,
+          stray,
+          place: place(index + 1),
+        };
       }
     } else {
       yield { ...sortValue(value), value, place: place() };
@@ -126,7 +136,8 @@ async function verdictsOn(sorted, trust, request, action) {
   const placed = (verdict, form, place = null) => Object.assign(verdict, { form, place });
   if (sorted.role === "seal") {
     const verdict = outsideBundle(await checkSeal(sorted.body.text, action, trust), trust);
-    if (request && verdict.result === "VALID") verdict.demand(REQUEST_CHECK, [["REQUEST_MISMATCH", "a Seal answers no request"]]);
+    if (request && verdict.result === "VALID")
+      verdict.demand(REQUEST_CHECK, [["REQUEST_MISMATCH", "a Seal answers no request"]]);
     return [placed(await explained(verdict, trust), "seal")];
   }
   if (sorted.form === "stream") {
@@ -151,10 +162,19 @@ export async function verifyFile(input, { request, action, didDocuments, checkpo
   const [asked, sorted] = [request == null ? null : await requestIn(request), sortInput(input)];
   const unread = (error) => ({ what: sorted.what, error, verdicts: [], not_checked: [], exit_code: 2 });
   if (!(sorted.form || (sorted.role === "seal" && action != null))) return unread(sorted.advice);
-  if (!globalThis.crypto?.subtle) return unread("This platform offers no cryptography here. A browser needs the page from disk or HTTPS.");
+  if (!globalThis.crypto?.subtle)
+    return unread("This platform offers no cryptography here. A browser needs the page from disk or HTTPS.");
   const verdicts = await verdictsOn(sorted, trust, asked, action);
   if (!verdicts.length) return unread("This seems to be an empty list. There is nothing in it to check.");
-  const notes = [sorted.body?.headers && "the HTTP status and headers", sorted.form === "list" && "that the list is complete"];
+  const notes = [
+    sorted.body?.headers && "the HTTP status and headers",
+    sorted.form === "list" && "whether the list is complete",
+  ];
   const codes = new Set(verdicts.map(exitCodeOf));
-  return { ...unread(null), verdicts, not_checked: notes.filter(Boolean), exit_code: WORST_FIRST.find((code) => codes.has(code)) };
+  return {
+    ...unread(null),
+    verdicts,
+    not_checked: notes.filter(Boolean),
+    exit_code: WORST_FIRST.find((code) => codes.has(code)),
+  };
 }

@@ -42,7 +42,7 @@ function firstRulesProblem(verdict, view) {
   return null;
 }
 
-async function furtherProblem(verdict, view, trust, { supplement, asked, isSaved, checked }) {
+async function furtherProblem(verdict, view, trust, { supplement, asked, checked }) {
   const shown = await view.furtherDigests(evidenceIn(verdict.receipt, "a2a.request"));
   let signed = furtherDigests(verdict.receipt);
   if (signed.messages === shown.messages && signed.details === shown.details) return null;
@@ -58,16 +58,15 @@ async function furtherProblem(verdict, view, trust, { supplement, asked, isSaved
   }
   if (signed.details !== shown.details) return mismatch(DIFFERS.details);
   // A finished task that is read again may be shown without any of its messages.
-  const mayBeBare = view.kind === "task" && !asked && !isSaved && !shown.messages;
+  const mayBeBare = view.kind === "task" && !asked && !shown.messages;
   if (signed.messages !== shown.messages && !mayBeBare) return mismatch(DIFFERS.messages);
-  if (!asked && !isSaved) verdict.not_checked.push("that the reply shows all of the agent's messages");
+  if (!asked) verdict.not_checked.push("that the reply shows all of the agent's messages");
   return null;
 }
 
 /**
  * Also notes in the verdict what was compared. `beside.supplement` is the reply receipt beside a finished task's own.
  * `beside.asked` is the digest of the message that the reply answers: then no message of the agent's may be missing.
- * Nor may one be with `beside.isSaved`, which is for a stream that was saved by itself.
  * `beside.checked` is a set that gains the supplement if that was relied on.
  */
 export async function bindingProblems(verdict, view, trust, beside = {}) {

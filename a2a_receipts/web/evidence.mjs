@@ -178,7 +178,11 @@ export async function checkEvidence(read, auditors) {
   });
   if (exchange) Object.assign(whole, { kind: exchange.verdict.kind, receipt: exchange.verdict.receipt });
   if (whole.accepted) await addContent(whole, file, exchange, trust);
-  Object.assign(whole.findings, exchange?.verdict.findings, { advice: whole.findings.advice, timestamps: file?.timestamps, taskId: file?.task_id });
+  Object.assign(whole.findings, exchange?.verdict.findings, {
+    advice: whole.findings.advice,
+    timestamps: file?.timestamps,
+    taskId: file?.task_id,
+  });
   if (file) whole.not_checked = leftOpen(file, whole, trust);
   whole.unresolved = [...new Set(whole.parts.flatMap((part) => part.unresolved))];
   for (const part of whole.parts) {

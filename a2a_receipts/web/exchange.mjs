@@ -1,9 +1,9 @@
 // Follows one call through its replies, as a strict client does. All that a reply shows must be signed.
-import { bindingProblems, evidenceIn, hasRules, mismatch } from "./binding.mjs";
+import { bindingProblems, hasRules, mismatch } from "./binding.mjs";
 import { idIn, isRpc, readEvent, receiptOf, replyReceiptOf, stateOf, userRole } from "./events.mjs";
 import { Malformed, isObject, without } from "./json.mjs";
 import { insist, isEmpty, objectIn, unlessAmbiguous } from "./parts.mjs";
-import { checkReceipt } from "./receipt.mjs";
+import { checkReceipt, unchecked } from "./receipt.mjs";
 import { isStream, parseTraffic, streamedEvents, wholeEvent } from "./replies.mjs";
 import { requestProblems } from "./request.mjs";
 import { Stop, advising } from "./verdict.mjs";
@@ -115,7 +115,7 @@ class Exchange {
   async #conclude(turn) {
     const { events, reply, view } = turn;
     if (view.kind === "error") throw noReceipt(`the agent answered with an error (HTTP ${reply.status})`);
-    if (view.kind === "message" && !turn.call.digest && !turn.call.isSaved)
+    if (view.kind === "message" && !turn.call.digest)
       throw noReceipt("the reply is only a message, where a task is due");
     if (view.kind === "message") return demandAccepted(await this.#onReply(view, events[0]));
     const [last, closing] = events.slice(view.closing ? -2 : -1);
@@ -162,12 +162,8 @@ class Exchange {
       verdict.not_checked.push("that the stream left out no artifact, nor the start of one");
       verdict.not_checked.push("the history in the file's fetched task");
     }
-    const beside = { supplement: replyReceiptOf(found), asked: call.digest, isSaved: call.isSaved, checked: this.checked };
-    const problems = await bindingProblems(verdict, view, this.trust, beside);
-    if (problems.length && call.isSaved && !view.isWhole && evidenceIn(verdict.receipt, "a2a.request").length > 1) {
-      return refusedFor(verdict, [["PARTIAL_VIEW", "the stream is of a later turn, and does not fit its receipt alone"]]);
-    }
-    refusedFor(verdict, problems);
+    const beside = { supplement: replyReceiptOf(found), asked: call.digest, checked: this.checked };
+    refusedFor(verdict, await bindingProblems(verdict, view, this.trust, beside));
     if (view.isEmpty && !view.said.isEmpty && !hasRules(verdict.receipt)) {
       return refusedFor(verdict, [
         ["PARTIAL_VIEW", "the answer is only in messages, which this receipt does not bind"],
@@ -201,10 +197,10 @@ class Exchange {
 export async function checkExchange(request, replies, trust) {
   const exchange = new Exchange(request, replies, trust);
   const verdict = await verdictOn(exchange);
-  const { events = [], reply, view } = exchange.turn ?? {};
+  const { events = [], reply } = exchange.turn ?? {};
   const earlier = replies.slice(0, Math.max(0, replies.indexOf(reply)));
   const beside = earlier.map(({ text }) => ({ path: "an earlier reply", text }));
-  Object.assign(verdict.findings, { events, request, beside, checked: exchange.checked, hasEnded: view?.hasEnded });
+  Object.assign(verdict.findings, { events, request, beside, checked: exchange.checked });
   return verdict;
 }
 
@@ -215,10 +211,8 @@ async function verdictOn(exchange) {
     return verdict;
   } catch (error) {
     if (error instanceof Refused) return error.verdict;
-    if (!(error instanceof Stop || error instanceof Malformed)) throw error;
-    const fail = () => {
-      throw error;
-    };
-    return checkReceipt(fail, exchange.trust);
+    const verdict = await unchecked(error, exchange.trust);
+    verdict.findings.isUnfoldable = error instanceof Malformed;
+    return verdict;
   }
 }

@@ -34,7 +34,8 @@ function asSigned(value) {
   return sorted;
 }
 
-const textOfParts = (parts) => passagesText([parts.map((part) => ("data" in part ? { data: asSigned(part.data) } : part))]);
+const textOfParts = (parts) =>
+  passagesText([parts.map((part) => ("data" in part ? { data: asSigned(part.data) } : part))]);
 
 const keyOf = ({ id, parts }) => JSON.stringify([isString(id) ? id : "", textOfParts(parts)]);
 
@@ -80,6 +81,7 @@ class Reading {
   rest = new Remainder();
   passages = [];
   #artifacts = new Map();
+  #replaced = [];
   #told = new Map();
 
   constructor(isAccepted, bindsAll) {
@@ -168,7 +170,7 @@ class Reading {
     this.rest.take(artifact, "artifactId");
     this.rest.takeParts(artifact.parts, parts);
     if (known && found.kind !== "task" && !appends) {
-      this.add("other", "Replaced artifact", known.parts, this.laterRulesOnly);
+      this.#replaced.push(known.parts);
     }
     const shown = { parts: known && appends ? known.parts : [], labels: known?.labels ?? new Map() };
     for (const part of parts) shown.parts.push(part);
@@ -210,15 +212,22 @@ class Reading {
       const read = () => this.#event(found, found === events[0], found === last);
       const messages = await unlessAmbiguous(read, () => []);
       for (const each of this.#news(messages, found.kind === "task")) if (each.side !== "answer") earlier.push(each);
-      for (const each of messages) if (each.side === "answer" && each.parts.length) finals.set(textOfParts(each.parts), each);
+      for (const each of messages)
+        if (each.side === "answer" && each.parts.length) finals.set(textOfParts(each.parts), each);
     }
     const spokeOnly = !finals.size && ![...this.#artifacts.values()].some(({ parts }) => parts.length);
     // Some agents answer only in messages, and send one for each token.
     const tokens = new Set(earlier.filter(({ side, gap }) => spokeOnly && side === "other" && !gap));
     for (const each of earlier) if (!tokens.has(each)) this.add(each.side, each.label, each.parts, each.gap);
-    this.add("answer", "Messages", [...tokens].flatMap(({ parts }) => parts));
+    this.add(
+      "answer",
+      "Messages",
+      [...tokens].flatMap(({ parts }) => parts),
+    );
+    for (const parts of this.#replaced) this.add("other", "Replaced artifact", parts, this.laterRulesOnly);
     for (const { labels, parts } of this.#artifacts.values()) {
-      for (const [name, text] of labels.values()) this.add("answer", `Artifact's ${name}`, [{ text }], this.laterRulesOnly);
+      for (const [name, text] of labels.values())
+        this.add("answer", `Artifact's ${name}`, [{ text }], this.laterRulesOnly);
       this.add("answer", "Artifact", parts);
     }
     for (const { side, label, parts, gap } of finals.values()) this.add(side, label, parts, gap);
@@ -237,7 +246,10 @@ export async function contentOf(verdict) {
   await reading.reply(events);
   const uncovered = new Map();
   const sources = events.length ? events.map(({ whole }) => whole ?? null) : [...checked];
-  const lists = [reading.rest.in(request?.body ?? null, "request"), ...sources.map((each) => reading.rest.in(each, ""))];
+  const lists = [
+    reading.rest.in(request?.body ?? null, "request"),
+    ...sources.map((each) => reading.rest.in(each, "")),
+  ];
   for (const list of [...lists, beside]) for (const each of list) uncovered.set(JSON.stringify(each), each);
   return { passages: reading.passages, uncovered: [...uncovered.values()] };
 }

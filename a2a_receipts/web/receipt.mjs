@@ -155,3 +155,9 @@ export async function checkReceipt(read, trust) {
     return trust.keys ? "the signing key is a trusted key" : `${did} publishes the signing key`;
   });
 }
+
+/** The verdict where `error` kept a receipt from being read. */
+export const unchecked = (error, trust) =>
+  checkReceipt(() => {
+    throw error;
+  }, trust);

@@ -20,7 +20,7 @@ export function bodyOf(saved) {
   while (take(STATUS_LINE)) {
     while (take(HEADER_LINE));
     if (!take(BLANK_LINE)) {
-      throw new Malformed(`the HTTP headers do not end with a blank line, on line ${lineCount(text.slice(0, at))}`);
+      throw new Malformed(`the HTTP headers do not end with a blank line (line ${lineCount(text.slice(0, at))})`);
     }
   }
   const headers = text.slice(0, at);
@@ -66,9 +66,9 @@ function causeOf(text, { at, problem }) {
   if (!text.slice(at).trim() || (problem === "a broken string" && !/["\n]/.test(text.slice(at + 1).trimEnd()))) {
     return "the JSON is cut short";
   }
-  if (/^(\/[/*]|#)/.test(after)) return "a comment, which JSON does not allow,";
-  if (/^[\u2018\u2019\u201c-\u201e]/.test(after)) return "a smart quote, where JSON needs a straight one,";
-  return before.endsWith(",") && /^[}\]]/.test(after) ? "a trailing comma, which JSON does not allow," : problem;
+  if (/^(\/[/*]|#)/.test(after)) return "a comment, which JSON does not allow";
+  if (/^[\u2018\u2019\u201c-\u201e]/.test(after)) return "a smart quote, where JSON needs a straight one";
+  return before.endsWith(",") && /^[}\]]/.test(after) ? "a trailing comma, which JSON does not allow" : problem;
 }
 
 /** With its `value`, or else the `error`. Nothing is repaired. */
@@ -78,20 +78,23 @@ function parsed({ line, text }) {
   } catch (error) {
     if (!(error instanceof Malformed)) throw error;
     const cause = causeOf(text, error);
-    const end = cause.includes("trailing comma") || cause.includes("cut short") ? text.slice(0, error.at).trimEnd().length : error.at;
-    return { line, text, error: new Malformed(`${cause} on line ${line + lineCount(text.slice(0, end)) - 1}`) };
+    const end =
+      cause.includes("trailing comma") || cause.includes("cut short")
+        ? text.slice(0, error.at).trimEnd().length
+        : error.at;
+    return { line, text, error: new Malformed(`${cause} (line ${line + lineCount(text.slice(0, end)) - 1})`) };
   }
+}
+
+export function fenceIn({ text, line }) {
+  const fence = FENCE.exec(text);
+  return fence && new Malformed(`a Markdown fence (line ${line + lineCount(text.slice(0, fence.index)) - 1})`);
 }
 
 /** `[{line, text, value or error}]`. One JSON text with other things around it is one broken record. */
 export function recordsIn(body) {
   const whole = parsed(body);
   if (!whole.error) return [whole];
-  const fence = FENCE.exec(body.text);
-  if (fence) {
-    const line = body.line + lineCount(body.text.slice(0, fence.index)) - 1;
-    return [{ ...whole, error: new Malformed(`a Markdown fence, which is no part of JSON, on line ${line}`) }];
-  }
   const texts = [...textsIn(body.text.split("\n"), body.line)];
   const records = texts.filter(({ text }) => /^\s*[{[]/.test(text)).length > 1 ? texts.map(parsed) : [];
   return records.some(({ error }) => !error) ? records : [whole];

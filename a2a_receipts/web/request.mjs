@@ -19,6 +19,7 @@ const METHODS = new Map(
     [oldName, { operation, dialect: "0.3-jsonrpc" }],
   ]),
 );
+export const OPEN_REQUEST = "which request the task answers";
 export const NO_ADDRESS = "the tenant, the ids and the exact large integers of your message";
 const NO_CALL = "the request neither sends a message nor reads a task";
 const ANY_METHOD = /Message$|Task|AgentCard$|^(message|tasks|agent)\//;
@@ -158,8 +159,8 @@ function addressProblem({ receipt, not_checked }, call) {
 
 /** For a VALID verdict, in which it notes what stays open. */
 export function requestProblems(verdict, call) {
-  if (!call.digest) {
-    verdict.not_checked.push("which request the task answers");
+  if (!call.digest || call.isSaved) {
+    verdict.not_checked.push(OPEN_REQUEST);
     return [];
   }
   const listed = evidenceIn(verdict.receipt, "a2a.request");

@@ -8,6 +8,8 @@ export const RECEIPT_NAMES = ["issuer", "subject_card", "claims", "issued_at", "
 
 const holdsPayload = (object) => PAYLOAD_NAMES.some((name) => isContainer(object[name]));
 const listOf = (value) => (Array.isArray(value) ? value : []);
+const artifactPartsIn = (event) =>
+  [event?.artifact, ...listOf(event?.artifacts)].flatMap((each) => listOf(each?.parts));
 
 /** The members by which any reader, even one that ignores case, could take this for A2A traffic. */
 export function signsOfTraffic(object) {
@@ -20,22 +22,23 @@ export function signsOfTraffic(object) {
 }
 
 /** Members that anyone could have added, and that would pass for a receipt's or for a second payload. */
-export function straysIn(object, wrappers = ["result", "task", "message", "msg"]) {
+export function straysIn(object, wrappers = ["result", ...WRAPPERS.keys()]) {
   const found = [
     ...signsOfTraffic(object),
     ...Object.keys(object).filter((name) => RECEIPT_NAMES.includes(folded(name))),
   ];
   const wrapper = wrappers.find((name) => isObject(object[name]));
-  const content = "status" in object ? ["status", "artifacts", "history"] : ["parts"];
+  const content =
+    "status" in object ? ["status", "artifacts", "history"] : [isObject(object.artifact) ? "artifact" : "parts"];
   const expected = wrapper ? [wrapper, "jsonrpc"] : ["kind", "metadata", ...content];
   const within = wrapper ? straysIn(object[wrapper], wrapper === "result" ? wrappers.slice(1) : []) : [];
   return [...found.filter((name) => !expected.includes(name)), ...within];
 }
 
 function guessDialect(event, isReply) {
-  const { status, kind, artifact, artifacts, history } = isObject(event) ? event : {};
+  const { status, kind, history } = isObject(event) ? event : {};
   if (STATES.includes(status?.state) || (status?.state == null && !isEmpty(kind))) return "0.3-jsonrpc";
-  const parts = [artifact, ...listOf(artifacts)].flatMap((each) => listOf(each?.parts));
+  const parts = artifactPartsIn(event);
   const isOld =
     status?.state === "TASK_STATE_CANCELLED" ||
     listOf((isObject(status) ? status.message : status == null && event)?.content).length ||
@@ -44,16 +47,18 @@ function guessDialect(event, isReply) {
   return isOld && !isReply ? "0.3-rest" : "1.0-rest";
 }
 
-/** One event may show no sign of its dialect, so the first that does decides. */
+/** One event may show no sign of its dialect, so any that does decides. A history counts as it does in a task. */
 export function dialectOfStream(replies) {
-  const isRpc = replies.some((each) => "jsonrpc" in each || "result" in each);
-  const guesses = replies.map((reply) => {
+  const isReply = replies.length > 0 && "result" in replies[0];
+  const events = replies.map((reply) => {
     const payload = isObject(reply.result) ? reply.result : reply;
     const wrapper = Object.keys(payload).find((name) => WRAPPERS.has(name));
-    return guessDialect(wrapper ? payload[wrapper] : payload, isRpc);
+    return wrapper ? payload[wrapper] : payload;
   });
-  if (isRpc) return guesses.includes("0.3-jsonrpc") ? "0.3-jsonrpc" : "1.0-jsonrpc";
-  return guesses.includes("0.3-rest") ? "0.3-rest" : "1.0-rest";
+  if (isReply || "jsonrpc" in (replies[0] ?? {})) return guessDialect(events[0], true).replace("rest", "jsonrpc");
+  const hasData = events.some((event) => artifactPartsIn(event).some((part) => part?.data != null));
+  const isOld = (event) => guessDialect(hasData ? without(event, "history") : event, false) === "0.3-rest";
+  return events.some(isOld) ? "0.3-rest" : "1.0-rest";
 }
 
 export function readSaved(saved, namedDialect) {

@@ -1,31 +1,42 @@
 // What a file is, by its content. This decides which checks a file gets, and never that it passes one.
-import { RECEIPT_KEY, WRAPPERS, isContainer } from "./events.mjs";
+import { RECEIPT_KEY, TERMINAL, stateOf } from "./events.mjs";
 import { isEvidence } from "./file.mjs";
-import { MAX_INPUT_BYTES, Malformed, folded, isObject, isString, textOf } from "./json.mjs";
+import { MAX_INPUT_BYTES, Malformed, isObject, isString, textOf } from "./json.mjs";
 import { claimsOf } from "./receipt.mjs";
-import { bodyOf, recordsIn } from "./records.mjs";
-import { signsOfTraffic } from "./saved.mjs";
+import { bodyOf, fenceIn, recordsIn } from "./records.mjs";
+import { readSaved, signsOfTraffic } from "./saved.mjs";
 
 const GIVE_EVIDENCE = "Give a receipt, a task, a stream or an evidence file.";
 const BINARY_FORMS = [
   [/^PK\x03\x04.*(xl\/|opendocument\.spreadsheet)/s, "a spreadsheet"],
-  [/^PK\x03\x04|^\x1f\x8b/, "an archive", "Unpack it, and give the files in it."],
+  [/^PK\x03\x04|^\x1f\x8b/, "a compressed file", "Unpack it, and give the files in it."],
   [/^\xd0\xcf\x11\xe0/, "an office document"],
   [/^%PDF-/, "a PDF"],
   [/^(\x89PNG|\xff\xd8\xff|GIF8|RIFF....WEBP)/s, "an image"],
-  [/^(\xff\xfe|\xfe\xff|[^\0]\0[^\0]\0|\0[^\0]\0[^\0])/, "text in UTF-16, as Windows PowerShell saves it", "Save it as UTF-8."],
+  [
+    /^(\xff\xfe|\xfe\xff|[^\0]\0[^\0]\0|\0[^\0]\0[^\0])/,
+    "text in UTF-16, as Windows PowerShell saves it",
+    "Save it as UTF-8.",
+  ],
 ];
 const TEXT_FORMS = [
-  [/^\s*</, "a web page or other markup"],
   [/^\s*-----BEGIN /, "a key or a certificate"],
   [/^\s*[^\s{[][^\n,;\t]*[,;\t][^\n]*\n[^\n,;\t]*[,;\t]/, "a spreadsheet"],
 ];
-const SIGNS_IN_TEXT = /a2a\.signed-receipt|signed-receipts\/v1|a2a-receipts\/(evidence|bundle)|["“”](schema|content_id|subject_card|artifacts|jsonrpc|contextId|task)["“”]\s*:/;
-const STREAM_START = /^[\r\n]*(data|event|id|retry)?:/;
-const RECEIPT_SIGNS = ["subject_card", "claims", "content_id"];
+const SIGNS_IN_TEXT =
+  /"(content_id|signature|subject_card|claims|task_id|replies|checkpoint|jsonrpc|artifacts|contextId|messageId)"\s*:/;
+const OPENS_AS_JSON = /^[ \t\r\n]*(\{|\[[ \t]*([{["\]\r\n]|$))/;
+const OPENS_AS_STREAM = /^[\r\n]*:|(^|[\r\n])data: ?\{/;
+const MAX_SNIFFED = 2 ** 20;
+const RECEIPT_SIGNS = ["signature", "subject_card", "claims"];
+const WEAKER_SIGNS = ["content_id", "task_id", "replies", "checkpoint"];
 const USER_ROLES = ["user", "ROLE_USER"];
 
-const none = (what, where = GIVE_EVIDENCE, role = "other") => ({ role, what, advice: `This seems to be ${what}. ${where}` });
+const none = (what, where = GIVE_EVIDENCE, role = "other") => ({
+  role,
+  what,
+  advice: `This seems to be ${what}. ${where}`,
+});
 const evidence = (form, what) => ({ role: "evidence", form, what });
 const isDocument = (value) => isObject(value) && isString(value.id) && value.id.startsWith("did:");
 const isLogEntry = (value) => isObject(value) && "versionId" in value && "parameters" in value;
@@ -49,8 +60,10 @@ export function messageIn(body) {
 }
 
 function isRequest(value) {
-  if (isString(value.method) && !("result" in value)) return true;
-  return Boolean(messageIn(value)) && !carriesReceipt(messageIn(value)) && !carriesReceipt(value) && !("status" in value);
+  if (isString(value.method) && "params" in value && !("result" in value)) return true;
+  return (
+    Boolean(messageIn(value)) && !carriesReceipt(messageIn(value)) && !carriesReceipt(value) && !("status" in value)
+  );
 }
 
 function didsIn(value) {
@@ -59,24 +72,42 @@ function didsIn(value) {
   return names.length && names.every((name) => name.startsWith("did:")) ? names : null;
 }
 
-export function sortValue(value) {
-  if (!isObject(value)) return none("JSON of another kind");
-  if (isEvidence(value)) return evidence("bundle", "request" in value ? "an evidence file" : "a bundle");
+function foreign(value) {
+  if (isRequest(value)) return none("a request", "Give it as the request, beside the answer that it got.", "request");
   if (isSeal(value)) return none("a Seal", "Give the action that it is for as well.", "seal");
-  const isReceipt = Object.keys(value).some((name) => RECEIPT_SIGNS.includes(folded(name))) || /^a2a\.signed-receipt/.test(isString(value.schema) ? value.schema : "") || (isObject(value.signature) && "issuer" in value);
-  if (!isReceipt && isRequest(value)) return none("a request", "Give it as the request, beside the answer that it got.", "request");
-  if (taskListIn(value)) return evidence("list", "a list of tasks");
-  if (signsOfTraffic(value).length) return evidence("task", "a task or a message");
-  if (claimsOf(value, "ledger.checkpoint").length) return { ...evidence("receipt", "a checkpoint"), role: "checkpoint" };
-  if (isReceipt) return evidence("receipt", "a receipt");
+  if ("cursor" in value && "kind" in value) {
+    return none("a ledger's feed", "Ask for the output of: a2a-receipts ledger export");
+  }
   const dids = didsIn(value);
   if (dids) {
     const what = isDocument(value) ? "a DID document" : "a map of DID documents";
-    return { ...none(what, "Give it as a DID document, beside the evidence that it has the keys for.", "documents"), dids };
+    return {
+      ...none(what, "Give it as a DID document, beside the evidence that it has the keys for.", "documents"),
+      dids,
+    };
   }
-  if (isLogEntry(value)) return none("a did:webvh log", "It is not read here. For its DID document, run: a2a-receipts resolve DID --log FILE --document");
+  if (isLogEntry(value)) {
+    return none(
+      "a did:webvh log",
+      "It is not read here. For its DID document, run: a2a-receipts resolve DID --log FILE --document",
+    );
+  }
   if ("skills" in value && "name" in value) return none("an agent card");
-  if ("kty" in value || Array.isArray(value.keys)) return none("a key or a certificate");
+  return "kty" in value || Array.isArray(value.keys) ? none("a key or a certificate") : null;
+}
+
+export function sortValue(value) {
+  if (!isObject(value)) return none("JSON of another kind");
+  if (isEvidence(value)) return evidence("bundle", "request" in value ? "an evidence file" : "a bundle");
+  const isReceipt = RECEIPT_SIGNS.some((name) => name in value);
+  const other = !isReceipt && foreign(value);
+  if (other) return other;
+  if (taskListIn(value)) return evidence("list", "a list of tasks");
+  if (signsOfTraffic(value).length || (!isReceipt && isObject(value.error)))
+    return evidence("task", "a task or a message");
+  if (claimsOf(value, "ledger.checkpoint").length)
+    return { ...evidence("receipt", "a checkpoint"), role: "checkpoint" };
+  if (isReceipt || WEAKER_SIGNS.some((name) => name in value)) return evidence("receipt", "a receipt");
   return none("JSON with no sign of a receipt, a task or an evidence file", GIVE_EVIDENCE, "action");
 }
 
@@ -89,34 +120,56 @@ function formIn(forms, text) {
   return words.length ? none(...words) : null;
 }
 
-function broken(text, error) {
-  const other = formIn(TEXT_FORMS, text.slice(0, 4096));
-  if (SIGNS_IN_TEXT.test(text) && !/^\s*</.test(text)) return { ...evidence("broken", "broken JSON"), error };
-  return other ?? (/^\s*([{[`]|HTTP\/)/.test(text) ? none(`broken JSON (${error.message})`) : none("plain text"));
+const broken = (error) => ({ ...evidence("broken", "a broken file"), error });
+
+function kindOfEvent({ value }) {
+  try {
+    const found = readSaved(value);
+    return found.kind === "task" && TERMINAL.includes(stateOf(found).state) ? "finished task" : found.kind;
+  } catch (error) {
+    if (!(error instanceof Malformed)) throw error;
+  }
 }
 
-/** An event of a stream that was saved as JSON Lines, and that no list holds. */
-function isUpdate({ value }) {
-  const payload = isObject(value?.result) ? value.result : value;
-  const kinds = isObject(payload) ? [payload.kind, ...Object.keys(payload).filter((name) => isContainer(payload[name])).map((name) => WRAPPERS.get(name))] : [];
-  return kinds.includes("status-update") || kinds.includes("artifact-update");
+/** Events that were saved one after another, without their framing. No list of tasks holds an update. */
+function isStreamOf(records) {
+  const [first, second] = records.length > 1 ? records.slice(0, 2).map(kindOfEvent) : [];
+  return first?.endsWith("update") || (first === "task" && second?.endsWith("update"));
 }
 
 function sortBody(body) {
-  if (!body.text.trim()) return none(body.headers ? "an HTTP response without a body" : "an empty file");
-  if (STREAM_START.test(body.text) && /^data:/m.test(body.text)) return evidence("stream", "an event stream");
+  if (!body.text.trim()) return none(body.headers ? "an HTTP response with no body" : "an empty file");
+  const start = body.text.slice(0, MAX_SNIFFED);
+  if (!OPENS_AS_JSON.test(start)) {
+    const fence = fenceIn({ ...body, text: start });
+    if (/^\s*</.test(start)) return none("HTML or other markup");
+    if (fence) return SIGNS_IN_TEXT.test(start) ? broken(fence) : none(`text with ${fence.message}`);
+    if (OPENS_AS_STREAM.test(start)) return evidence("stream", "an event stream");
+    if (!SIGNS_IN_TEXT.test(start)) return formIn(TEXT_FORMS, start.slice(0, 4096)) ?? none("plain text");
+  }
   const records = recordsIn(body);
+  if (isStreamOf(records)) {
+    const lines = records.map(({ text, error }) => (error ? text : text.replace(/[\r\n]/g, " ")));
+    return { ...evidence("stream", "an event stream"), lines: lines.join("\n") };
+  }
   const [first] = records;
-  if (records.length > 1 && records.some(isUpdate)) return { ...evidence("stream", "an event stream"), isJsonLines: true };
-  if (records.length === 1 && first.error) return broken(body.text, first.error);
+  if (records.length === 1 && first.error) return broken(first.error);
   if (records.length === 1 && !Array.isArray(first.value)) return { ...sortValue(first.value), records };
-  const sorts = records.flatMap(({ value, error, text }) => (error ? broken(text, error) : [value].flat().map(sortValue)));
+  const sorts = records.flatMap(({ value, error }) => (error ? broken(error) : [value].flat().map(sortValue)));
   if (!sorts.length) return none("an empty list");
   const isAlike = sorts.every(({ role }) => role === sorts[0].role);
-  if (isAlike && records.length === 1 && sorts[0].role === "documents") return { ...sorts[0], dids: sorts.flatMap(({ dids }) => dids) };
-  if (!sorts.some(({ form }) => form)) return isAlike && sorts[0].role === "other" ? sorts[0] : none("a list with no sign of a receipt, a task or an evidence file");
+  if (isAlike && records.length === 1 && sorts[0].role === "documents")
+    return { ...sorts[0], dids: sorts.flatMap(({ dids }) => dids) };
+  if (!sorts.some(({ form }) => form))
+    return isAlike && sorts[0].role === "other"
+      ? sorts[0]
+      : none("a list with no sign of a receipt, a task or an evidence file");
   const areCheckpoints = isAlike && records.length === 1 && sorts[0].role === "checkpoint";
-  return { ...evidence("list", "a list"), ...(areCheckpoints && { role: "checkpoint", what: "a list of checkpoints" }), records };
+  return {
+    ...evidence("list", "a list"),
+    ...(areCheckpoints && { role: "checkpoint", what: "a list of checkpoints" }),
+    records,
+  };
 }
 
 /** `{role, form, what, advice, dids}`, and for the checks the `body`, its `records`, and the `error` of a broken one. */
@@ -128,7 +181,10 @@ export function sortInput(input) {
     return { ...sortBody(body), body };
   } catch (error) {
     if (!(error instanceof Malformed)) throw error;
-    const start = isString(input) ? input.slice(0, 2 ** 20) : new TextDecoder().decode(input.subarray(0, 2 ** 20));
-    return SIGNS_IN_TEXT.test(start) ? { ...evidence("broken", "a broken file"), error } : none(`a file of another kind (${error.message})`);
+    const start = isString(input)
+      ? input.slice(0, MAX_SNIFFED)
+      : new TextDecoder().decode(input.subarray(0, MAX_SNIFFED));
+    const isOurs = OPENS_AS_JSON.test(start) || start.startsWith("HTTP/") || SIGNS_IN_TEXT.test(start);
+    return isOurs ? broken(error) : (formIn(TEXT_FORMS, start.slice(0, 4096)) ?? none("a file of another kind"));
   }
 }

@@ -16,10 +16,14 @@ const ADVICE = {
   NEEDS_PROOF: `The file lacks the proof that its log grew from the checkpoint that you hold. Send its maker that checkpoint, and ask for a bundle made with: ${BUNDLE_COMMAND}`,
   OLDER_BUNDLE: `The checkpoint that you hold shows a longer log than this bundle does. Send its maker that checkpoint, and ask for a new bundle made with: ${BUNDLE_COMMAND}`,
   OTHER_LOG: "A checkpoint that you gave is of another log than this bundle. Give one of this log, or none.",
-  NEEDS_TASK: "The file shows only a part of the task. Ask for the finished task, as GetTask gives it, or for an evidence file from: a2a-receipts call --save",
-  CUT_SHORT: "The stream seems cut short: it ends before its receipt. Ask for the whole stream, or for the finished task.",
-  NO_ALGORITHM: "This platform cannot check this kind of signature, so there is no verdict. Use another browser, or a2a-receipts verify.",
-  REVOKED_SINCE: "The signature holds, but its key has since been revoked. Only a timestamp from before then can save it: a2a-receipts verify FILE --as-of-timestamp --tsa-root PEM",
+  NEEDS_TASK:
+    "The file shows only a part of the task. Ask for the finished task, as GetTask gives it, or for an evidence file from: a2a-receipts call --save",
+  CUT_SHORT:
+    "The stream seems cut short: it ends before its receipt. Ask for the whole stream, or for the finished task.",
+  NO_ALGORITHM:
+    "This platform cannot check this kind of signature, so there is no verdict. Use another browser, or a2a-receipts verify.",
+  REVOKED_SINCE:
+    "The signature holds, but its key has since been revoked. Only a timestamp from before then can save it: a2a-receipts verify FILE --as-of-timestamp --tsa-root PEM",
 };
 
 const step = (code) => ({ code: code === "OLDER_BUNDLE" ? "NEEDS_PROOF" : code, text: ADVICE[code] });
@@ -41,7 +45,9 @@ function documentStep(did, trust) {
     const text = `${did} holds its own key, and anyone can make such a DID. It was not read, since you gave DID documents and none is for it. Allow this DID, or remove the documents.`;
     return { code: "KEY_DID", did, text };
   }
-  const source = didWebUrl(did) ? `It is published at ${didWebUrl(did)}` : "To get it, run: a2a-receipts resolve DID --document";
+  const source = didWebUrl(did)
+    ? `It is published at ${didWebUrl(did)}`
+    : "To get it, run: a2a-receipts resolve DID --document";
   const text = trust.keys ? `Give a trusted key for ${did}.` : `Give the DID document of ${did}. ${source}`;
   return { code: "NEEDS_DOCUMENT", did, text };
 }
@@ -90,7 +96,10 @@ function tasksOf(verdict) {
 
 /** Adds to a verdict all that a report on it shows. */
 export async function explained(verdict, trust) {
-  const signed = [...(verdict.parts ?? [verdict]), ...[verdict.caller, ...(verdict.acknowledgements ?? [])].filter((each) => each?.accepted)];
+  const signed = [
+    ...(verdict.parts ?? [verdict]),
+    ...[verdict.caller, ...(verdict.acknowledgements ?? [])].filter((each) => each?.accepted),
+  ];
   return Object.assign(verdict, await contentOf(verdict), {
     standing: standingOf(verdict),
     next: nextSteps(verdict, trust),

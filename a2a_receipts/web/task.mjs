@@ -3,6 +3,7 @@ import { DIFFERS, bindingProblems, mismatch } from "./binding.mjs";
 import { receiptOf, replyReceiptOf } from "./events.mjs";
 import { unlessAmbiguous } from "./parts.mjs";
 import { NO_TASK, checkReceipt } from "./receipt.mjs";
+import { OPEN_REQUEST } from "./request.mjs";
 import { readSaved, straysIn } from "./saved.mjs";
 import { Stop } from "./verdict.mjs";
 import { TaskView } from "./view.mjs";
@@ -18,7 +19,7 @@ async function savedProblems(verdict, found, trust) {
   if (!view.hasEnded && hasOwn) return [mismatch("the task has not finished")];
   const beside = { supplement: hasOwn ? replyReceiptOf(found) : null, checked: verdict.findings.checked };
   const problems = await bindingProblems(verdict, view, trust, beside);
-  verdict.not_checked.push("which request the task answers");
+  verdict.not_checked.push(OPEN_REQUEST);
   return [
     ...problems.map(([code, why]) => [code, Object.values(DIFFERS).includes(why) ? `${why}. ${ROUNDING}` : why]),
     ...(view.hasEnded ? [] : [["NOT_FINISHED", `the task's state is ${view.state}`]]),

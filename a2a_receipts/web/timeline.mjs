@@ -19,7 +19,9 @@ const realTime = (text) => (Number.isNaN(moment(text)) ? null : text);
 /** The time that a token states. Nothing about it is checked. */
 function statedTime(token) {
   const bytes = (isString(token) && token.length <= MAX_TOKEN_TEXT && fromBase64(token)) || [];
-  const [, content = ""] = Array.from(bytes, (byte) => String.fromCharCode(byte)).join("").split(TST_INFO);
+  const [, content = ""] = Array.from(bytes, (byte) => String.fromCharCode(byte))
+    .join("")
+    .split(TST_INFO);
   const [, year, month, day, ...time] = GENERALIZED_TIME.exec(content) ?? [];
   return realTime(`${year}-${month}-${day}T${time.join(":")}Z`);
 }
@@ -27,7 +29,11 @@ function statedTime(token) {
 function subjectOf({ part, kind, receipt }) {
   if (part === "checkpoint") return "the log's checkpoint";
   if (part === "held checkpoint") return "a checkpoint that you hold";
-  const named = { message: "the receipt for the message", request: "the caller's request", acknowledgement: "the caller's acknowledgement" };
+  const named = {
+    message: "the receipt for the message",
+    request: "the caller's request",
+    acknowledgement: "the caller's acknowledgement",
+  };
   return named[kind] ?? `the receipt for task ${receipt.task_id}`;
 }
 
@@ -35,7 +41,13 @@ function* eventsOf(verdict) {
   const { receipt, result, key_source: source, findings } = verdict;
   const { kid } = receipt.signature;
   const word = `the clock of its signer, ${result === "VALID" && verdict.issuer ? "" : "who claims to be "}${kid.split("#")[0]}`;
-  yield { event: "signed", at: realTime(receipt.issued_at), what: subjectOf(verdict), word, checked: result === "VALID" };
+  yield {
+    event: "signed",
+    at: realTime(receipt.issued_at),
+    what: subjectOf(verdict),
+    word,
+    checked: result === "VALID",
+  };
   for (const [event, applies] of [
     ["revoked", verdict.reason === "KEY_REVOKED"],
     ["expires", verdict.refusals.some(({ code }) => code === "KEY_EXPIRED")],

@@ -7,13 +7,17 @@ const verdicts = [];
 for (const { kind, text, action, options } of JSON.parse(readFileSync(0, "utf8"))) {
   const verifiers = { receipt: "verifyReceipt", task: "verifyTask", bundle: "verifyBundle", file: "verifyFile" };
   const verify = module[verifiers[kind]];
-  const verdict = await (verify
-    ? verify(bytes(text), options)
-    : module.verifySeal(bytes(text), bytes(action), options)
+  const verdict = await (
+    verify ? verify(bytes(text), options) : module.verifySeal(bytes(text), bytes(action), options)
   ).catch((error) => {
-    if (kind === "file" && error instanceof module.UsageError) return { error: error.message, exit_code: 2, verdicts: [] };
+    if (kind === "file" && error instanceof module.UsageError)
+      return { error: error.message, exit_code: 2, verdicts: [] };
     throw error;
   });
-  verdicts.push({ ...verdict, kindOf: module.kindOf(bytes(text)), sorted: { ...module.sortFile(bytes(text)), text: null } });
+  verdicts.push({
+    ...verdict,
+    kindOf: module.kindOf(bytes(text)),
+    sorted: { ...module.sortFile(bytes(text)), text: null },
+  });
 }
 console.log(JSON.stringify(verdicts));
