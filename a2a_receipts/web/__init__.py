@@ -80,6 +80,14 @@ def _vectors() -> dict[str, list[dict[str, Any]]]:
     return {title: [example(case) for case in section["cases"]] for title, section in sections.items()}
 
 
+def _expectation(case: dict[str, Any]) -> str:
+    if case["accepted"]:
+        return "accepted"
+    if case["expected"] == "VALID":
+        return f"VALID, but refused as {' and '.join(case['refusals'])}"
+    return f"{case['expected']} ({case['reason_code']})"
+
+
 def example(case: dict[str, Any]) -> dict[str, Any]:
     """A vector as the module takes it. Its subject becomes text, since JavaScript would respell its numbers."""
     kind = "seal" if "seal_text" in case else "task" if "task" in case or "task_text" in case else "receipt"
@@ -96,6 +104,7 @@ def example(case: dict[str, Any]) -> dict[str, Any]:
     }
     return {
         **{name: case[name] for name in ("id", "what", "expected")},
+        "expectation": _expectation(case),
         "kind": kind,
         "text": case[f"{kind}_text"] if f"{kind}_text" in case else json.dumps(case[kind], indent=1),
         "action": case.get("action_text", ""),

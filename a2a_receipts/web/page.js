@@ -1,229 +1,244 @@
-// The page's inputs. Every change withdraws the verdict at once, and only the newest check may show one.
-import { MAX_DOCUMENT_BYTES, didWebUrl } from "./did.mjs";
+// The page's controls. Every change withdraws the verdict at once, and only the newest check may show one.
+import { didWebUrl } from "./did.mjs";
 import { DIALECTS } from "./events.mjs";
-import { MAX_INPUT_BYTES, Malformed, parseJson, textOf } from "./json.mjs";
-import { banner, element, findingsOf, headlineOf, revealed } from "./report.mjs";
+import { itemsOfFiles, optionsFromFiles, optionsFromKeys } from "./page_check.mjs";
+import { fetchDocument, isFetchable } from "./page_fetch.mjs";
+import { fileRows, heldFiles, holdFiles, isJudged, pastedFile, releaseFile } from "./page_files.mjs";
+import { leadOfAll } from "./page_lead.mjs";
+import { recordCard, saveReport, unfoldAll } from "./page_record.mjs";
+import { actionButton, banner, element, iconOf, revealed } from "./page_text.mjs";
+import { asSentence } from "./page_words.mjs";
+import { findingsOfAll } from "./report.mjs";
 import { UsageError } from "./trust.mjs";
-import { kindOf, verifyBundle, verifyReceipt, verifySeal, verifyTask } from "./verifier.mjs";
 
 const TYPING_PAUSE_MS = 150;
-const FETCH_MS = 10_000;
-const MAX_EDITABLE_CHARACTERS = 300_000;
-const MAX_FETCH_BUTTONS = 20;
-const MAX_URL_CHARACTERS = 500; // a button must show the whole of it
+const PASTE_FIELDS = {
+  evidence: ["Pasted evidence", "evidence"],
+  action: ["Pasted action", "action"],
+  documents: ["Pasted DID documents", "documents"],
+  checkpoints: ["Pasted checkpoints", "checkpoint"],
+  request: ["Pasted request", "request"],
+};
 
 const byId = (id) => document.getElementById(id);
 const examples = [];
-const loaded = new Map(); // a field's exact text, or the promise of it, until the field is edited
-const fetched = new Map(); // DID documents, for the present evidence only
-const fetchProblems = new Map();
+// What the person granted for the present evidence only.
+const granted = { fetched: new Map(), fetchProblems: new Map(), keyDids: new Set() };
 let turn = 0;
+let isVerdictInView = true;
 
-const givenIn = (id) => loaded.get(id) ?? (byId(id).value.trim() ? byId(id).value : undefined);
 const linesIn = (id) =>
   byId(id)
     .value.split("\n")
     .map((line) => line.trim())
     .filter(Boolean);
+const saying = (standing, title, ...lines) => ({ lead: banner(standing, title, lines.map((line) => element("p", "lead", line))) });
 
-function show(headline, findings = []) {
-  byId("headline").replaceChildren(...headline);
-  byId("findings").replaceChildren(...findings);
-}
-
-function fill(id, text) {
-  loaded.set(id, text);
-  byId(id).value = text.length > MAX_EDITABLE_CHARACTERS ? "(loaded, and too long to show)" : revealed(text);
-}
-
-/** What was granted to one piece of evidence never carries over to the next. */
-function leaveEvidence() {
-  byId("vector").value = "";
+function withdrawGrants() {
   byId("believe").checked = false;
-  fetched.clear();
-  fetchProblems.clear();
+  for (const each of Object.values(granted)) each.clear();
 }
 
-async function auditorsOptions(kind) {
-  const [keys, issuers] = [linesIn("keys"), linesIn("issuers")];
-  const options = {
-    didDocuments: await givenIn("documents"),
-    checkpoints: await givenIn("checkpoints"),
-    fetchedDocuments: `[${[...fetched.values()]}]`,
+function showJump() {
+  const shown = byId("headline").querySelector(".banner:not(.idle)");
+  const isTyping = document.activeElement.matches("#form :is(textarea, input, select)");
+  byId("jump").hidden = !shown || isVerdictInView || !isTyping;
+  if (!shown) return;
+  const standing = (byId("jump").className = shown.classList[1]);
+  byId("jump").replaceChildren(iconOf(standing), `${shown.firstChild.textContent}. Show the verdict`);
+}
+
+function showReport({ notice, lead, findings }) {
+  byId("headline").replaceChildren(...[notice, lead].filter(Boolean));
+  byId("findings").replaceChildren(...element("div", "", findings).childNodes);
+  byId("tools").hidden = !findings;
+  showJump();
+}
+
+/** A button for a next step. It goes with the verdict that it changes, so the focus moves to the new one. */
+function grantOffer(label, warning, grant) {
+  const press = async (button) => {
+    const asked = turn;
+    button.disabled = true;
+    byId("report").focus({ preventScroll: true });
+    await grant(() => asked === turn);
+    if (asked === turn) recheck();
   };
-  if (issuers.length) options.trustedIssuers = issuers;
-  if (kind === "seal") return { ...options, sealKeys: keys };
-  for (const line of keys) {
-    const [did, ...listedKeys] = line.split(/\s+/);
-    if (!listedKeys.length)
-      throw new UsageError("a trusted key for receipts stands after its issuer's DID and a space");
-    options.trustedKeys ??= Object.create(null);
-    (options.trustedKeys[did] ??= []).push(...listedKeys);
-  }
-  if (kind === "task" && byId("dialect").value) options.dialect = byId("dialect").value;
-  return { ...options, trustBundleDocuments: byId("believe").checked };
+  return element("div", "offer", actionButton("", label, press), element("small", "", warning));
 }
 
-async function fetchDocument(did, url) {
-  const quiet = { redirect: "error", credentials: "omit", referrerPolicy: "no-referrer", cache: "no-store" };
-  const response = await fetch(url, { ...quiet, signal: AbortSignal.timeout(FETCH_MS) });
-  if (response.status !== 200) throw new Error(`the server answered ${response.status}`);
-  const [stream, body] = [response.body.getReader(), new Uint8Array(MAX_DOCUMENT_BYTES)];
-  let size = 0;
-  for (let chunk; (chunk = (await stream.read()).value); size += chunk.length) {
-    if (size + chunk.length > body.length) {
-      await stream.cancel();
-      throw new Error("the document is too large");
-    }
-    body.set(chunk, size);
-  }
-  const text = textOf(body.subarray(0, size), MAX_DOCUMENT_BYTES);
-  if (parseJson(text, MAX_DOCUMENT_BYTES)?.id !== did) throw new Error("the document is not that DID's");
-  return text.replace(/^\ufeff/, "");
+function fetchOffer(did) {
+  const grant = async (isCurrent) => {
+    const [outcomes, outcome] = await fetchDocument(did).then(
+      (text) => [granted.fetched, text],
+      (error) => [granted.fetchProblems, error.message],
+    );
+    if (isCurrent()) outcomes.set(did, outcome);
+  };
+  const advice = "A server must allow other origins, and not redirect. You can download the document and add it here.";
+  return [
+    grantOffer(["Fetch ", element("code", "", didWebUrl(did))], "That website will see your address. The evidence is not sent.", grant),
+    granted.fetchProblems.has(did) && element("p", "notice", `Not fetched: ${granted.fetchProblems.get(did)}. ${advice}`),
+  ];
 }
 
-function fetchOffers(verdict, { trustedIssuers }) {
-  const wanted = verdict.result === "UNVERIFIABLE_KEY" ? verdict.unresolved : [];
-  const dids = wanted
-    .filter((did) => didWebUrl(did)?.length <= MAX_URL_CHARACTERS && (trustedIssuers?.includes(did) ?? true))
-    .slice(0, MAX_FETCH_BUTTONS);
-  const offers = dids.flatMap((did) => {
-    const button = element("button", "", "Fetch ", element("code", "", didWebUrl(did)));
-    button.addEventListener("click", async () => {
-      const asked = turn;
-      button.disabled = true;
-      const [outcomes, outcome] = await fetchDocument(did, didWebUrl(did)).then(
-        (text) => [fetched, text],
-        (error) => [fetchProblems, error.message],
-      );
-      if (asked !== turn) return;
-      outcomes.set(did, outcome);
-      byId("report").focus();
-      recheck();
-    });
-    const advice =
-      "A server must allow other origins, and not redirect. You can download the document and give it here.";
-    return fetchProblems.has(did)
-      ? [button, element("p", "notice", `Not fetched: ${fetchProblems.get(did)}. ${advice}`)]
-      : [button];
-  });
-  const warning = element("small", "", "Its host will see your address. The receipt is not sent.");
-  return offers.length ? [element("h2", "", "Get the key"), ...offers, warning] : [];
+function offersFor({ code, did }) {
+  const expected = linesIn("issuers");
+  if (!did || (expected.length && !expected.includes(did))) return null;
+  if (code === "KEY_DID") {
+    return grantOffer("Check it with the key in its name", "Anyone can make such a name. It does not tell you who signed.", () => granted.keyDids.add(did));
+  }
+  return code === "NEEDS_DOCUMENT" && isFetchable(did) && fetchOffer(did);
+}
+
+function showFieldsFor(files) {
+  const has = (test) => files.some(test);
+  byId("action-field").hidden = !has(({ role }) => role === "seal") && !byId("action").value;
+  byId("task-field").hidden = !has(({ form }) => ["task", "stream", "list"].includes(form)) && !byId("dialect").value;
+  byId("bundle-field").hidden = !has(({ form, role }) => ["bundle", "list"].includes(form) || role === "checkpoint");
+}
+
+async function judgeExample({ id, what, expectation, kind, text, action, options }) {
+  const files = [await pastedFile(`Example ${id}`, text, kind === "seal" ? "seal" : "evidence")];
+  const items = await itemsOfFiles(files, { ...options, action: kind === "seal" ? action : undefined });
+  const notice = `This is an example, checked with its own public test keys and not yours. ${what} Expected: ${expectation}.`;
+  return { notice: element("p", "notice", notice), lead: leadOfAll(items), findings: [findingsOfAll(items, () => null), recordCard(files, null)] };
 }
 
 /** `mine` is the turn that asked. Once that has passed, the answer is not used. */
 async function judge(mine) {
   const example = examples[byId("vector").value];
-  byId("trust").hidden = Boolean(example);
-  const evidence = await givenIn("evidence");
-  if (mine !== turn) return;
-  const kind = example?.kind ?? (evidence === undefined ? null : kindOf(evidence));
-  byId("action-field").hidden = kind !== "seal";
-  byId("task-field").hidden = kind !== "task";
-  byId("bundle-field").hidden = kind !== "bundle" && givenIn("checkpoints") === undefined;
-  // A file that cannot be read is reported at once, even before there is evidence.
-  if (!example) await Promise.all(["documents", "checkpoints"].map(givenIn));
-  if (!kind)
-    return [[banner("idle", "Nothing to check yet", "Paste or drop one piece of evidence, or try a test vector.")]];
-  const action = kind === "seal" ? await givenIn("action") : null;
-  if (action === undefined)
-    return [[banner("idle", "This is a Seal", "Give the action that it is for.")]];
-  if (!crypto.subtle)
-    throw new UsageError("This browser offers no cryptography here. Open the page from disk or HTTPS.");
-  if (!example && /^\s*\[|\}[ \r]*\n\{/.test(evidence)) {
-    throw new UsageError("This is a list. Give one item at a time, or check them all with a2a-receipts verify.");
+  const filled = Object.entries(PASTE_FIELDS).filter(([id]) => byId(id).value.trim());
+  if (!crypto.subtle) return saying("none", "No verdict in this browser", "It offers no cryptography here. Open the page from disk or HTTPS.");
+  if (example) return judgeExample(example);
+  const pasted = await Promise.all(filled.map(([id, [name, role]]) => pastedFile(name, byId(id).value, role)));
+  await Promise.all(heldFiles.map(({ ready }) => ready));
+  if (mine !== turn) return null;
+  const files = [...heldFiles, ...pasted];
+  showFieldsFor(files);
+  const unusable = files.find(({ problem }) => problem);
+  if (unusable) throw new UsageError(`Remove the file ${unusable.name} to go on: ${unusable.problem}`);
+  const [keys, issuers] = [linesIn("keys"), linesIn("issuers")];
+  const options = {
+    ...optionsFromFiles(files),
+    ...optionsFromKeys(keys, files),
+    trustedIssuers: issuers.length ? issuers : undefined,
+    dialect: byId("dialect").value || undefined,
+    trustBundleDocuments: byId("believe").checked,
+    fetchedDocuments: `[${[...granted.fetched.values()]}]`,
+    keyDids: [...granted.keyDids],
+  };
+  const trust = { options, keys, fetched: [...granted.fetched.keys()] };
+  const items = await itemsOfFiles(files, options);
+  if (items.length) return { lead: leadOfAll(items), findings: [findingsOfAll(items, offersFor), recordCard(files, trust)] };
+  if (files.length) {
+    return saying("idle", "Nothing to check yet", "What you have given serves to check evidence, and is not evidence itself. Now add the receipt, the saved answer or the evidence file.");
   }
-  const options = example?.options ?? (await auditorsOptions(kind));
-  const verify = { receipt: verifyReceipt, task: verifyTask, bundle: verifyBundle }[kind];
-  const verdict = await (verify ? verify(evidence, options) : verifySeal(evidence, action, options));
-  if (!example) return [[headlineOf(verdict)], [...fetchOffers(verdict, options), ...findingsOf(verdict, action)]];
-  const notice = `Test vector, checked with its own public test keys and not yours. ${example.what} Expected: ${example.expected}.`;
-  return [[element("p", "notice", notice), headlineOf(verdict)], findingsOf(verdict, action)];
-}
-
-const noVerdict = (error) => [[banner("idle", "No verdict", error.message)]];
-
-function recheck(pause = 0) {
-  const mine = ++turn;
-  show([banner("idle", "Checking…")]);
-  setTimeout(async () => {
-    const report = mine === turn && (await judge(mine).catch(noVerdict));
-    if (mine === turn) show(...report);
-  }, pause);
-}
-
-function changed(id) {
-  if (id === "evidence") leaveEvidence();
-  if (id === "action") byId("vector").value = "";
-}
-
-async function textOfFiles(id, files) {
-  if (files.length > 1 && !byId(`${id}-file`).multiple) throw new UsageError("give one file at a time");
-  const texts = [];
-  for (const file of files) {
-    if (file.size > MAX_INPUT_BYTES) throw new Malformed(`${file.name} is larger than 128 MiB`);
-    texts.push(textOf(new Uint8Array(await file.arrayBuffer()), MAX_INPUT_BYTES));
-  }
-  return texts.length > 1 ? `[${texts.map((text) => text.replace(/^\ufeff/, ""))}]` : texts[0];
-}
-
-/** The field holds the promise, so no verdict is given without a file that is slow or unreadable. */
-function loadFiles(id, files) {
-  if (!files.length) return;
-  const reading = textOfFiles(id, files);
-  changed(id);
-  loaded.set(id, reading);
-  byId(id).value = "(a file that has not been read)";
-  reading.then(
-    (text) => loaded.get(id) === reading && fill(id, text),
-    () => {}, // `judge` reports it
+  return saying(
+    "idle",
+    "Nothing to check yet",
+    "An AI agent can sign its answers. The signed record is called a receipt.",
+    "Add the files that you were handed. This page tells you who signed, what they said, and whether anything has been changed since.",
   );
+}
+
+/** While someone types, the page does not move. Otherwise the new verdict is brought into view. */
+function recheck({ isTyped = false } = {}) {
+  const mine = ++turn;
+  byId("trust").hidden = byId("files").hidden = Boolean(byId("vector").value);
+  byId("headline").ariaBusy = "true";
+  showReport(saying("idle", "Checking…"));
+  const check = async () => {
+    const report = mine === turn && (await judge(mine).catch((error) => saying("none", "No verdict", asSentence(error.message))));
+    if (mine !== turn) return;
+    byId("headline").ariaBusy = "false";
+    showReport(report);
+    if (!isTyped && !report.lead.matches(".idle")) byId("headline").scrollIntoView({ block: "nearest" });
+  };
+  setTimeout(check, isTyped ? TYPING_PAUSE_MS : 0);
+}
+
+function showFiles() {
+  const remove = (held, place) => {
+    releaseFile(held);
+    if (isJudged(held)) withdrawGrants();
+    showFiles();
+    const buttons = byId("files").querySelectorAll("button");
+    (buttons[place] ?? buttons[place - 1] ?? byId("evidence-file")).focus();
+    recheck({ isTyped: true });
+  };
+  byId("files").replaceChildren(...fileRows(remove));
+}
+
+function showExample(value) {
+  byId("vector").value = value;
+  byId("evidence").value = revealed(examples[value]?.text ?? "");
+  byId("action").value = revealed(examples[value]?.action ?? "");
+  byId("action-field").hidden = examples[value]?.kind !== "seal";
+  withdrawGrants();
+}
+
+function addFiles(files, chosenAs) {
+  if (!files.length) return;
+  if (byId("vector").value) showExample("");
+  holdFiles(files, chosenAs, (held) => {
+    if (isJudged(held)) withdrawGrants();
+    if (heldFiles.every(({ role }) => role)) showFiles();
+  });
+  showFiles();
   recheck();
 }
 
-function pickExample() {
-  const { value } = byId("vector");
-  leaveEvidence();
-  byId("vector").value = value;
-  for (const [id, text] of [
-    ["evidence", examples[value]?.text],
-    ["action", examples[value]?.action],
-  ]) {
-    fill(id, text ?? "");
-    if (!text) loaded.delete(id);
-  }
-  recheck();
-}
+const roleOfField = (id) => (id.startsWith("evidence") ? undefined : PASTE_FIELDS[id.replace(/-file$/, "")]?.[1]);
 
 for (const [label, cases] of Object.entries(JSON.parse(byId("vectors").textContent))) {
   const group = Object.assign(document.createElement("optgroup"), { label });
-  group.append(...cases.map((example) => new Option(example.id, examples.push(example) - 1)));
+  group.append(...cases.map((example) => new Option(`${example.id}: ${example.expectation}`, examples.push(example) - 1)));
   byId("vector").append(group);
 }
 byId("dialect").append(...DIALECTS.map((name) => new Option(name)));
 
-byId("form").addEventListener("input", ({ target }) => {
-  if (target.id === "vector") return pickExample();
+byId("form").addEventListener("input", ({ target, inputType }) => {
   if (target.type === "file") {
-    loadFiles(target.id.replace("-file", ""), [...target.files]);
+    addFiles([...target.files], roleOfField(target.id));
     target.value = ""; // so that the same file can be chosen again after it changes
     return;
   }
-  loaded.delete(target.id);
-  changed(target.id);
-  recheck(TYPING_PAUSE_MS);
+  if (target.id === "vector") showExample(target.value);
+  if (target.id === "evidence" || target.id === "action") byId("vector").value = "";
+  if (target.id === "evidence") withdrawGrants();
+  recheck({ isTyped: target.tagName === "TEXTAREA" && inputType !== "insertFromPaste" });
 });
 byId("form").addEventListener("submit", (event) => event.preventDefault());
 byId("form").addEventListener("reset", () => {
-  loaded.clear();
-  leaveEvidence();
+  heldFiles.length = 0;
+  showExample("");
+  showFiles();
   recheck();
 });
-document.addEventListener("dragover", (event) => event.dataTransfer.types.includes("Files") && event.preventDefault());
+document.addEventListener("dragover", (event) => {
+  if (!event.dataTransfer.types.includes("Files")) return;
+  event.preventDefault();
+  document.body.classList.add("dragging");
+});
+document.addEventListener("dragleave", () => document.body.classList.remove("dragging"));
 document.addEventListener("drop", (event) => {
+  document.body.classList.remove("dragging");
   if (!event.dataTransfer.files.length) return;
   event.preventDefault();
-  const id = event.target.id?.replace("-file", "");
-  loadFiles(byId(`${id}-file`) ? id : "evidence", [...event.dataTransfer.files]);
+  addFiles([...event.dataTransfer.files], roleOfField(event.target.id ?? ""));
 });
+
+byId("print").addEventListener("click", () => print());
+byId("save").addEventListener("click", saveReport);
+addEventListener("beforeprint", () => addEventListener("afterprint", unfoldAll(byId("findings")), { once: true }));
+byId("jump").addEventListener("click", () => {
+  byId("report").focus({ preventScroll: true });
+  byId("report").scrollIntoView();
+  showJump();
+});
+new IntersectionObserver((changes) => {
+  isVerdictInView = changes.at(-1).isIntersecting;
+  showJump();
+}).observe(byId("headline"));
 recheck();

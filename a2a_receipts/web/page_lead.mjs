@@ -1,0 +1,100 @@
+// The first thing that a reader sees: the verdict in a title and a sentence.
+import { BEYOND_THIS_VERIFIER } from "./evidence.mjs";
+import { ANY_ISSUER } from "./receipt.mjs";
+import { banner, element, pill, rowList } from "./page_text.mjs";
+import { STANDING_WORDS, asSentence, keySourceWords, signerName, timeWords, troubleWords, verdictCodes } from "./page_words.mjs";
+
+const MAX_QUOTED_CHARACTERS = 90;
+const MAX_LEAD_CAUSES = 5;
+const KIND_NOTES = {
+  message: "This file is a message, not a task. It shows no outcome of any task.",
+  pause: "This file is an unfinished task, which was waiting for its caller. It shows no outcome.",
+  progress: "This file is an unfinished task. It shows no outcome.",
+};
+
+const leadLine = (...words) => element("p", "lead", words);
+const plainLine = (text) => text && element("p", "", text);
+
+function whoSaidIt({ tasks: [task], passages, form }) {
+  const [who, when] = [element("b", "", signerName(task.issuer)), element("b", "", timeWords(task.issued_at))];
+  const signed = (side) => passages.find((each) => each.side === side && each.covered);
+  const asked = signed("request")?.text.trim().replace(/[ \r\n]+/g, " ");
+  const start = asked && asked.slice(0, MAX_QUOTED_CHARACTERS) + (asked.length > MAX_QUOTED_CHARACTERS ? "…" : "");
+  const what = signed("answer") ? "the answer below" : form === "receipt" ? "this receipt" : "a receipt for this task";
+  return [
+    leadLine(who, ` signed ${what}`, asked && [", in reply to ", element("q", "", start), ","], " on ", when, "."),
+    plainLine(`Who signed rests on ${keySourceWords(task.key_source)}. The time is the signer's own word.`),
+    !signed("answer") && !asked && plainLine("The file shows no signed request or answer."),
+    signed("answer") && !asked && plainLine("The file does not show which request this answers."),
+    task.outcome && !["completed", "message"].includes(task.outcome) && element("p", "notice", `The task did not complete. Its signed outcome is: ${task.outcome}.`),
+  ];
+}
+
+function whoApprovedIt({ seal }) {
+  const when = seal.issued_at && [" on ", element("b", "", timeWords(seal.issued_at))];
+  return [
+    leadLine("The holder of a key that you trust approved exactly the action below", when, "."),
+    plainLine("The time and the approver's name are the signer's own word."),
+  ];
+}
+
+/** An acceptance that rests on nothing the auditor gave says so where it is seen first. */
+function cautionsOn(verdict) {
+  const sources = (verdict.parts ?? [verdict]).map((part) => part.key_source);
+  const beyond = Object.values(BEYOND_THIS_VERIFIER).filter((line) => verdict.not_checked.includes(line));
+  return [
+    sources.includes("the bundle's own documents") && "Whoever made the file could have written its keys.",
+    verdict.not_checked.includes(ANY_ISSUER) &&
+      sources.some((source) => source !== "your documents") &&
+      "You named no signer that you expect. Anyone can make a DID and sign with it.",
+    ...beyond.map((line) => `Not checked: ${line}.`),
+  ].filter(Boolean);
+}
+
+const cautionNotices = (cautions) => [...new Set(cautions)].map((caution) => element("p", "notice", caution));
+
+/** An item is `{name, standing}` with a `verdict`, or with the `title` and `error` of a file that has none. */
+export function leadOfItem({ verdict, standing, title, error }) {
+  if (!verdict) return banner(standing, title, leadLine(asSentence(error)));
+  const [kind, codes] = [plainLine(KIND_NOTES[verdict.kind]), verdict.result && element("p", "codes", verdictCodes(verdict))];
+  if (verdict.accepted) {
+    const sentences = verdict.seal ? whoApprovedIt(verdict) : whoSaidIt(verdict);
+    return banner(standing, "Accepted: signed and unchanged", sentences, kind, cautionNotices(cautionsOn(verdict)), codes);
+  }
+  const [heading, meaning] = troubleWords(verdict);
+  const causes = verdict.refusals.length ? verdict.refusals : [verdict];
+  const details = [...new Set(causes.map(({ detail }) => asSentence(detail)))];
+  const isStale = verdict.next.some(({ code }) => code === "STALE_DOCUMENT");
+  return banner(
+    standing,
+    heading,
+    meaning && leadLine(meaning, isStale && " Or your DID document may be out of date."),
+    rowList("causes", details, (detail) => element("li", "", detail), MAX_LEAD_CAUSES),
+    kind,
+    codes,
+  );
+}
+
+/** Several items take the look of the worst of them. */
+export function leadOfAll(items) {
+  if (items.length === 1) return leadOfItem(items[0]);
+  const counts = Object.keys(STANDING_WORDS)
+    .map((standing) => [standing, items.filter((item) => item.standing === standing).length])
+    .filter(([, count]) => count);
+  const [[worst]] = counts;
+  const held = items.filter(({ standing }) => standing === "accepted");
+  const meaning = {
+    accepted: "Each one is signed and unchanged.",
+    failed: "Some of this evidence was tampered with, is damaged or lacks a good signature.",
+    refused: "Some of this evidence is signed, but does not meet a condition.",
+    needs: "Something more is needed before the rest can be judged. This is no sign of tampering.",
+    none: "The rest got no verdict. This is no sign of tampering.",
+  };
+  return banner(
+    worst,
+    worst === "accepted" ? `All ${items.length} are accepted` : `${held.length} of ${items.length} accepted`,
+    leadLine(meaning[worst]),
+    worst !== "accepted" && element("p", "", counts.map(([standing, count]) => [pill(standing, `${STANDING_WORDS[standing]}: ${count}`), " "])),
+    cautionNotices(held.flatMap(({ verdict }) => cautionsOn(verdict))),
+  );
+}

@@ -1,0 +1,84 @@
+// What a verdict means, in the words of someone who has never heard of a DID.
+import { didWebUrl, isSelfCertifying } from "./did.mjs";
+import { moment } from "./time.mjs";
+
+const CHANGED = "Tampered with";
+// By the first code that explains the verdict: a title, and what it means.
+const FAILURE_WORDS = {
+  CONTENT_ID_MISMATCH: [CHANGED, "The receipt was changed after it was signed."],
+  BAD_SIGNATURE: [CHANGED, "The signature does not fit what the file says, so it was changed or forged."],
+  OUTCOME_MISMATCH: [CHANGED, "The receipt is signed, but the answer in this file is not the one that was signed."],
+  TASK_MISMATCH: [CHANGED, "The receipt is signed, but it belongs to another task than the one in this file."],
+  REQUEST_MISMATCH: [CHANGED, "The receipt is signed, but it does not answer the request in this file."],
+  AMBIGUOUS_TASK: ["Possibly tampered with", "The file holds something that was not signed, or that can be read in two ways."],
+  ISSUER_MISMATCH: ["Signed by someone else", "It names one signer, and was signed with the key of another."],
+  ACTION_MISMATCH: ["Not the action that was approved", "The Seal is for another action, or the action was changed."],
+  KEY_NOT_IN_DID_DOCUMENT: ["Not signed with a known key", "The key that signed this is not among those that you have for its signer. It may be forged."],
+  UNTRUSTED_KEY: ["Not signed with a known key", "The key that signed this is none of those that you trust. It may be forged."],
+  KEY_REVOKED: ["Signed with a revoked key", "The signer has withdrawn this key, so someone else may have used it."],
+  NO_RECEIPT: ["Not signed", "It carries no receipt, so nothing shows who said it."],
+  UNSIGNED: ["Not signed", "It carries no signature, so nothing shows who approved it."],
+  MALFORMED: ["Damaged or tampered with", "It looks like evidence, but it is not in the form in which evidence is signed."],
+};
+const REFUSAL_WORDS = {
+  UNTRUSTED_ISSUER: "The signature holds, but the signer is not one that you expect.",
+  NOT_FINISHED: "The signature holds, but the task had not finished.",
+  REQUEST_MISMATCH: "The signature holds, but it does not answer the request that you gave.",
+  KEY_EXPIRED: "The signature holds, but its key has expired.",
+  NOT_IN_BUNDLE: "The signature holds, but the file cannot be compared with your checkpoint.",
+  NOT_APPROVED: "The signature holds, but the decision is not an approval.",
+  EXPIRED: "The signature holds, but the approval has expired.",
+};
+const KEY_SOURCE_WORDS = {
+  "your documents": "the DID document that you gave",
+  "your trusted keys": "the key that you gave",
+  "the DID itself": "nothing but the key itself, which anyone could have made",
+  "a fetch": "the DID document that you fetched from the signer's website",
+  "the bundle's own documents": "the file's own DID documents",
+};
+export const STANDING_WORDS = {
+  failed: "Does not hold",
+  refused: "Not accepted",
+  needs: "Needs more",
+  none: "No verdict",
+  accepted: "Accepted",
+};
+const IN_UTC = new Intl.DateTimeFormat("en-GB", { dateStyle: "long", timeStyle: "medium", timeZone: "UTC" });
+
+export const asSentence = (text) => text.replace(/^[a-z]+\b(?![_:.])/, (word) => word[0].toUpperCase() + word.slice(1)).replace(/(?<![.?])$/, ".");
+export const keySourceWords = (source) => KEY_SOURCE_WORDS[source] ?? source;
+export const timeWords = (text) => (Number.isFinite(moment(text)) ? `${IN_UTC.format(moment(text))} UTC` : text);
+
+/** Only a did:web is known by a website, since only its document is found there. */
+export function signerName(did) {
+  if (isSelfCertifying(did)) return "An unnamed signer";
+  return didWebUrl(did)?.replace(/^https:\/\/|(\/\.well-known)?\/did\.json$/g, "") ?? did;
+}
+
+/** `[title, meaning]` of a verdict that is not accepted. */
+export function troubleWords({ standing, result, reason, refusals }) {
+  const codes = result === "VALID" ? refusals.map(({ code }) => code) : [reason];
+  const first = (table) => table[codes.find((code) => code in table)];
+  if (standing === "failed") return first(FAILURE_WORDS) ?? ["Does not hold", "Do not rely on this file."];
+  if (standing === "refused") {
+    return ["Signed, but not accepted", first(REFUSAL_WORDS) ?? "The signature holds, but a condition is not met."];
+  }
+  if (standing === "needs") {
+    const meaning =
+      result === "UNVERIFIABLE_KEY"
+        ? "The signature fits, but nothing shows yet whose key made it."
+        : "The check cannot be finished with what you have given.";
+    return ["Something more is needed", `${meaning} This is no sign of tampering, and no proof either.`];
+  }
+  if (result === "NOT_CHECKED") {
+    return ["No verdict in this browser", "This browser cannot check this kind of signature. That says nothing about the file."];
+  }
+  return result ? ["No verdict", "This says nothing for or against the evidence."] : ["Not something that this page reads", null];
+}
+
+/** The verdict as the command line and the format name it. */
+export function verdictCodes({ accepted, result, reason, refusals }) {
+  const decision = accepted ? "accepted" : result === "VALID" ? "but refused" : "not accepted";
+  const causes = new Set(refusals.length ? refusals.map(({ code }) => code) : [reason]);
+  return `${result}, ${decision} (${[...causes].join(", ")})`;
+}
