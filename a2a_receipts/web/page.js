@@ -132,7 +132,9 @@ async function judge(mine) {
   const items = await itemsOfFiles(files, options);
   if (items.length) return { lead: leadOfAll(items), findings: [findingsOfAll(items, offersFor), recordCard(files, trust)] };
   if (files.length) {
-    return saying("idle", "Nothing to check yet", "What you have given serves to check evidence, and is not evidence itself. Now add the receipt, the saved answer or the evidence file.");
+    const { name, what } = files.at(-1);
+    const purpose = what ? `${name} is ${what}, which serves to check evidence.` : "What you pasted serves to check evidence.";
+    return saying("idle", "Nothing to check yet", purpose, "Now add the evidence itself: a receipt, a saved answer or an evidence file.");
   }
   return saying(
     "idle",
@@ -153,7 +155,7 @@ function recheck({ isTyped = false } = {}) {
     if (mine !== turn) return;
     byId("headline").ariaBusy = "false";
     showReport(report);
-    if (!isTyped && !report.lead.matches(".idle")) byId("headline").scrollIntoView({ block: "nearest" });
+    if (!isTyped && (heldFiles.length || !report.lead.matches(".idle"))) byId("headline").scrollIntoView({ block: "nearest" });
   };
   setTimeout(check, isTyped ? TYPING_PAUSE_MS : 0);
 }

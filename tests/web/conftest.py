@@ -5,6 +5,7 @@ from types import SimpleNamespace
 import pytest
 from support.ledgers import Log, outcome_receipt
 from support.saved_calls import SavedCalls
+from support.saved_files import SavedFiles
 
 from a2a_receipts import Identity, Verifier
 
@@ -29,3 +30,8 @@ def evidence(identity, tmp_path):
 @pytest.fixture(scope="session")
 def calls(tmp_path_factory):
     return SavedCalls(tmp_path_factory.mktemp("calls"))
+
+
+@pytest.fixture(scope="session")
+def saved(tmp_path_factory):
+    return SavedFiles(tmp_path_factory.mktemp("saved"))
