@@ -11,24 +11,20 @@ from ..evidence.check import Report, Rules, check_file
 from ..evidence.file import Evidence, is_evidence
 from ..evidence.request import answering
 from ..evidence.stream import LATER_TURN, check_stream, values_in
-from ..format.receipt import SLOT
 from ..format.results import Reason
 from ..ledger.bundle_check import OtherLog
 from ..verify.binding import ambiguous
 from ..verify.trust import Trust
 from ..verify.verdict import RefusalCode, Verdict
 from ..verify.verifier import Verifier
-from ..wire.events import WRAPPERS, is_error
 from . import strangers
 from .evidence_keys import verifier_for
 from .opening import Broken, Piece, Stream, open_pieces
 from .records import Record, parse
+from .shapes import TaskList, is_error_reply, is_traffic, strays_in, task_list
 
-_TASK_CONTAINERS = {"result", "tasks", "status", "artifacts", "artifact", "history", "parts", *map(str.lower, WRAPPERS)}
-_SIGNS_OF_A_RECEIPT = {"issuer", "subject_card", "claims", "issued_at", "content_id", "signature"}
-_OTHER_SIGNS = {"content_id", "signature", "subject_card", "claims", "task_id", "replies", "checkpoint"}
 _HEADERS = "the HTTP status and headers"
-_BETWEEN_EVENTS = "the stream's comments, ids and keep-alives"
+_BETWEEN_EVENTS = "any text between the stream's A2A events: comments, ids, keep-alives and events of other names"
 _WHOLE_LIST = "whether the list is complete"
 _NEEDS_THE_TASK = "Fetch the finished task with GetTask, and give that."
 _NEEDS_ARTIFACTS = "; a list shows receipts only if it was asked for with includeArtifacts"
@@ -101,34 +97,17 @@ async def _check_record(
     found: list[Checked | Unread] = []
     for item, each in enumerate(value, 1) if type(value) is list and value else [(None, value)]:
         place = file, record.line, item
-        is_traffic = type(each) is dict and bool(_signs_of_traffic(each))
         if is_evidence(each):
             found += await _check_evidence(verifier_for(each, verifier, trust, rules), place, each, rules)
-        elif seems := foreign(each, is_traffic=is_traffic):
+        elif seems := strangers.by_value(each):
             found.append(Unread(*place, strangers.no_verdict(seems)))
-        elif not is_traffic and ("signature" in each or not _is_error(each)):
+        elif not is_traffic(each):
             found.append(Checked(*place, _by_rules(await verifier.verify_value(each), rules)))
-        elif (listed := _task_list(each)) is None:
+        elif (listed := task_list(each)) is None:
             found.append(Checked(*place, _by_rules(await _check(verifier, each, rules.dialect), rules)))
         else:
-            found += await _check_list(verifier, place, *listed, rules)
+            found += await _check_list(verifier, place, listed, rules)
     return found
-
-
-def foreign(value: Any, *, is_traffic: bool = False) -> str | None:
-    """What a value seems to be, if it is none of ours."""
-    if type(value) is not dict:
-        return "an empty list" if value == [] else "a JSON value that is not an object"
-    if "signature" in value:
-        return None
-    if seems := strangers.by_members(value):
-        return seems
-    is_ours = is_traffic or _is_error(value) or any(name.casefold() in _OTHER_SIGNS for name in value)
-    return None if is_ours else "JSON of some other kind"
-
-
-def _is_error(value: dict[str, Any]) -> bool:
-    return type(value.get("error")) is dict and is_error(value)
 
 
 def _by_rules(verdict: Verdict, rules: Rules) -> Verdict:
@@ -161,13 +140,12 @@ async def _check_stream(verifier: Verifier, stream: Stream, dialect: str | None)
     verdict = await check_stream(stream.frames, verifier, dialect)
     if verdict.receipt is None:
         return verdict
-    strays = {name for value in values_in(stream.frames) for name in _strays(value)}
+    strays = {name for value in values_in(stream.frames) for name in strays_in(value)}
     return _without(strays, verdict).leaving_open(_BETWEEN_EVENTS)
 
 
-async def _check_list(
-    verifier: Verifier, place: _Place, tasks: list[Any], strays: set[str], rules: Rules
-) -> list[Checked | Unread]:
+async def _check_list(verifier: Verifier, place: _Place, listed: TaskList, rules: Rules) -> list[Checked | Unread]:
+    tasks, strays = listed
     if not tasks and strays:
         return [Checked(*place, Verdict(Reason.MALFORMED, f"{printable(min(strays))} stands beside an empty list"))]
     found: list[Checked | Unread] = []
@@ -182,61 +160,16 @@ async def _check_list(
 
 
 async def _check(verifier: Verifier, value: Any, dialect: str | None) -> Verdict:
-    """A file does not say what it holds, so nothing passes that its next reader could take for something else."""
+    """Nothing passes that the file's next reader could take for something else."""
     if type(value) is not dict:
         return Verdict(Reason.MALFORMED, "a task is a JSON object")
     verdict = await verifier.verify_task(value, dialect=dialect)
-    if verdict.receipt is None and _is_error(value):
+    if verdict.receipt is None and is_error_reply(value):
         verdict.detail = "the agent answered with an error, and nobody signs those"
-    return _without(_strays(value), verdict) if verdict.receipt else verdict
+    return _without(strays_in(value), verdict) if verdict.receipt else verdict
 
 
 def _without(strays: set[str], verdict: Verdict) -> Verdict:
     if strays and verdict.receipt and not verdict.refusals:
         return ambiguous(verdict, Malformed(f"the receipt does not cover the member {printable(min(strays))}"))
     return verdict
-
-
-def _task_list(value: dict[str, Any]) -> tuple[list[Any], set[str]] | None:
-    """The tasks, and the members beside them that could pass for a payload or a receipt."""
-    result = value.get("result")
-    if type(result) is dict and type(result.get("tasks")) is list:
-        return result["tasks"], _beside(value, "result", "jsonrpc") | _beside(result, "tasks")
-    if type(value.get("tasks")) is list:
-        return value["tasks"], _beside(value, "tasks")
-    return (result, _beside(value, "result", "jsonrpc")) if type(result) is list and "jsonrpc" in value else None
-
-
-def _beside(value: dict[str, Any], *own: str) -> set[str]:
-    errors = {name for name, member in value.items() if name.casefold() == "error" and member is not None}
-    return (_signs_of_traffic(value) | _signs_of_a_receipt(value) | errors) - {*own}
-
-
-def _signs_of_a_receipt(value: dict[str, Any]) -> set[str]:
-    return {name for name in value if name.casefold() in _SIGNS_OF_A_RECEIPT}
-
-
-def _signs_of_traffic(value: dict[str, Any]) -> set[str]:
-    """The members by which any reader could take this for A2A traffic, counting those that ignore the case of names.
-
-    A receipt may have members of any name, so one object can be both. Passed as a receipt, it would seem to vouch for
-    artifacts that nothing has compared with its claims.
-    """
-    return {
-        spelled
-        for spelled, member in value.items()
-        if (name := spelled.casefold()) == "jsonrpc"
-        or (name in _TASK_CONTAINERS and type(member) in (dict, list))
-        or (name == "kind" and member in WRAPPERS.values())
-        or (name == "metadata" and type(member) is dict and SLOT in member)
-    }
-
-
-def _strays(value: dict[str, Any], wrappers: tuple[str, ...] = ("result", *WRAPPERS)) -> set[str]:
-    """Anyone can add members to a genuine task or its wrappers. These would pass for a receipt or another payload."""
-    found = _signs_of_traffic(value) | _signs_of_a_receipt(value)
-    for wrapper in wrappers:
-        if type(value.get(wrapper)) is dict:
-            return (found - {wrapper, "jsonrpc"}) | _strays(value[wrapper], wrappers[1:] if wrapper == "result" else ())
-    own = {"status", "artifacts", "history"} if "status" in value else {"artifact" if "artifact" in value else "parts"}
-    return found - {"kind", "metadata"} - own

@@ -18,7 +18,8 @@ from . import strangers
 from .records import Record, lines_of, records_in
 
 _STATUS_LINE = re.compile(rb"HTTP/\d(?:\.\d)? \d{3}(?: [^\r\n]*)?\r?\n?")
-_HEADER = re.compile(rb"[\w!#$%&'*+.^`|~-]+:[^\r\n]*\r?\n?")
+# A reader of event streams would take a header named data for an event.
+_HEADER = re.compile(rb"(?!(?i:data):)[\w!#$%&'*+.^`|~-]+:[^\r\n]*\r?\n?")
 _OPENS_JSON = re.compile(rb'\s*(?:\{|\[\s*(?:[{\["\]]|\Z))')
 _FENCE = re.compile(rb"[ \t]*```")
 _STREAM = re.compile(rb"\A\s*:|(?:\A|[\r\n])data: ?\{")

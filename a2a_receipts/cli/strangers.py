@@ -4,6 +4,7 @@ import re
 from typing import Any
 
 from ..format.receipt import REPLY_SLOT, SLOT
+from .shapes import is_traffic
 
 READS = "; verify reads receipts, tasks, replies, streams and evidence files"
 _UTF_16 = "the file is in UTF-16, as Windows PowerShell saves; save it as UTF-8"
@@ -23,6 +24,7 @@ _WIDE = re.compile(rb"\xff\xfe|\xfe\xff|[^\0]\0[^\0]\0|\0[^\0]\0[^\0]")
 _DID_DOCUMENTS = "which goes with --did-documents"
 _REQUEST = "a request, which goes with --request, beside the reply"
 _ONLY_IN_A_RECEIPT = frozenset(("signature", "subject_card", "claims"))
+_SIGNS_OF_OURS = {*_ONLY_IN_A_RECEIPT, "content_id", "task_id", "replies", "checkpoint"}
 _PAYLOADS = ("result", "status", "artifacts", "task", "tasks")
 
 
@@ -42,6 +44,16 @@ def by_text(head: bytes) -> str:
     rows = [row for row in head.splitlines()[:20] if row.strip()]
     is_table = any(sum(mark in row for row in rows) > max(1, len(rows) / 2) for mark in (b",", b";", b"\t"))
     return _SPREADSHEET if is_table else "plain text"
+
+
+def by_value(value: Any) -> str | None:
+    """None if it may be one of ours, however broken."""
+    if type(value) is not dict:
+        return "an empty list" if value == [] else "a JSON value that is not an object"
+    if seems := by_members(value):
+        return seems
+    is_ours = is_traffic(value) or any(name.casefold() in _SIGNS_OF_OURS for name in value)
+    return None if is_ours else "JSON of some other kind"
 
 
 def by_members(value: dict[str, Any]) -> str | None:

@@ -145,6 +145,9 @@ class SavedFiles:
             add(f"{dialect} stream cut in its receipt", stream[:-200], 1, "cut short")
             add(f"{dialect} stream as lines", as_lines(events), 0)
             add(f"{dialect} stream as lines, chunk dropped", as_lines([task, first, last]), 4)
+            *_, told = with_history = events_in(stream)
+            unwrap(told)["history"] = [respell(said("Pay 900"), dialect)]
+            add(f"{dialect} history in a status update", as_stream(with_history), 4, "history")
             tokens = events_in(self[f"{dialect} stream in_tokens"])
             add(f"{dialect} token dropped", as_stream([tokens[0], *tokens[2:]]), 4)
             add(f"{dialect} every token dropped", as_stream([tokens[0], tokens[-1]]), 4)
@@ -182,6 +185,8 @@ class SavedFiles:
         add("headers after a BOM", b"\xef\xbb\xbf" + saved, 0)
         add("headers and an edited reply", saved.replace(b'"hel"', b'"hal"'), 4)
         add("headers with a task among them", b"%b\r\n%b\r\n\r\n%b" % (head, text(TASK), body), 1, "header")
+        chunk = b"data: " + text(events_in(stream := self["1.0-jsonrpc stream with headers"])[2])
+        add("headers with an event among them", stream.replace(b"\r\n", b"\r\n%b\r\n" % chunk, 1), 1, "header")
         add("headers with no blank line", b"%b\r\n%b" % (head, body), 1, "header")
         add("headers alone", head + b"\r\n\r\n", 2, "no body")
         add("headers and an error page", b"HTTP/1.1 502 Bad Gateway\r\n\r\n<html>Bad Gateway</html>", 2, "HTML")

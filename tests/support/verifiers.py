@@ -14,7 +14,8 @@ from unittest.mock import patch
 
 from a2a_receipts import Policy, Verifier, web
 from a2a_receipts.base.errors import Malformed
-from a2a_receipts.cli.checking import _check, _signs_of_traffic
+from a2a_receipts.cli.checking import _check
+from a2a_receipts.cli.shapes import is_traffic
 from a2a_receipts.format import jsontext
 from a2a_receipts.seal import verify_seal
 from support import ROOT, program
@@ -95,7 +96,7 @@ async def by_product(job):
     if job["kind"] == "receipt":
         return (await verifier.verify(text)).to_json()
     with suppress(Malformed):  # like the module, the command also refuses stray members
-        if isinstance(task := jsontext.loads(text), dict) and _signs_of_traffic(task):
+        if isinstance(task := jsontext.loads(text), dict) and is_traffic(task):
             return (await _check(verifier, task, options.get("dialect"))).to_json()
     return (await verifier.verify_task(text, dialect=options.get("dialect"))).to_json()
 
