@@ -233,3 +233,11 @@ def reading(text):
                 artifact
             )
     return {(name, task["state"], (*task["artifacts"].items(),), task["said"]) for name, task in tasks.items()}
+
+
+def message_in(request):
+    """The id and content of the message that a request sends."""
+    body = json.loads(request.removeprefix("\ufeff") if type(request) is str else request)
+    body = body.get("params", body) if "jsonrpc" in body else body
+    message = body.get("message") or body.get("request") or body
+    return message.get("messageId") or message.get("message_id"), content_of(message)

@@ -8,10 +8,11 @@ from collections import Counter
 
 import pytest
 from support import DID, ROOT
-from support.command_line import run
+from support.command_line import issue, run
 from support.ledgers import Log
-from support.verifiers import cases_in
+from support.verifiers import cases_in, run_standalone
 
+from a2a_receipts import Identity
 from a2a_receipts.web import standalone_verifier
 
 CASES = {case["id"]: case for name in ("receipts", "seals") for case in cases_in(ROOT / f"vectors/{name}.json")}
@@ -67,8 +68,8 @@ CODES = {
     "genuine --did-documents genuine.did --trust-issuer did:web:other.example": 4,
     "indented --did-documents genuine.did": 0,
     "broken": 1,
-    "blank": 1,
-    "array": 2,
+    "blank": 2,
+    "array --did-documents genuine.did": 0,
     "missing": 2,
     "task-1.0-rest message-1.0-jsonrpc --did-documents genuine.did": 0,
     "history-0.3-rest --dialect 0.3-rest --did-documents genuine.did": 0,
@@ -137,6 +138,70 @@ def test_only_a_bundle_passes_with_a_held_checkpoint(verify, evidence):
     assert verify(f"{evidence.bundle} {flags} {evidence.held}").returncode == 0
     assert verify(f"{evidence.held} {flags} {evidence.held}").returncode == 4
     assert verify(f"{evidence.bundle} {flags} genuine").returncode == 2
+
+
+def test_each_saved_file_gets_its_code_and_its_cause(saved, tmp_path):
+    wrong = {}
+    for name, case in saved.cases.items():
+        (tmp_path / "file").write_bytes(case.data)
+        (tmp_path / "request").write_bytes(case.request or b"")
+        asked = ["--request", tmp_path / "request"] if case.request else []
+        done = run_standalone(tmp_path / "file", "--did-documents", saved.documents_file, *asked)
+        if done.code != case.code or case.says not in done.out or (done.code == 2 and "INVALID" in done.out):
+            wrong[name] = done
+    assert not wrong
+
+
+def test_a_bundle_that_cannot_be_compared_does_not_read_like_tampering(verify, evidence, identity, tmp_path):
+    plain, flags = evidence.log.save("plain.json", "bundle", "trip"), f"--did-documents {evidence.documents}"
+    for given in (flags, ""):
+        done = verify(f"{plain} {given} --checkpoint {evidence.held}")
+        assert done.returncode == 1 and "more is needed" in done.stdout and "ledger bundle --from" in done.stdout
+        assert "INVALID" not in done.stdout
+
+    (other := Log(str(tmp_path / "other.db"), identity, tmp_path)).add("a")
+    done = verify(f"{plain} {flags} --checkpoint {other.save('other.json', 'checkpoint')}")
+    assert done.returncode == 2 and "another log" in done.stdout
+
+    evidence.log.add("later")
+    done = verify(f"{plain} {flags} --checkpoint {evidence.log.save('later.json', 'checkpoint')}")
+    assert done.returncode == 1 and "ask for a new bundle" in done.stdout and "INVALID" not in done.stdout
+
+    plain.write_text(plain.read_text().replace('"completed"', '"failed"', 1))
+    assert "INVALID" in verify(f"{plain} {flags} --checkpoint {evidence.held}").stdout
+
+
+def test_a_key_that_is_not_found_comes_with_the_next_step(verify, identity, tmp_path):
+    (tmp_path / "old.did").write_text(json.dumps(identity.document))
+    assert run("keys", "rotate", "--dir", tmp_path / "identity").code == 0
+    (tmp_path / "new").write_text(json.dumps(issue(Identity.load(tmp_path / "identity"))))
+    (tmp_path / "own").write_text(json.dumps(issue(Identity.create(tmp_path / "key", "did:key"))))
+    for words, code, advice in (
+        ("new --did-documents old.did", 1, "may be out of date"),
+        ("new", 3, f"Give the DID document of {DID}"),
+        ("own --did-documents old.did", 3, "A did:key is its own document"),
+    ):
+        done = verify(words)
+        assert done.returncode == code and advice in done.stdout
+    assert "out of date" not in verify(f"new --trust-key {DID}={KEY}").stdout
+
+
+@pytest.mark.parametrize(
+    ("option", "name", "hint"),
+    [
+        ("--did-documents", "checkpoint", "goes with --checkpoint"),
+        ("--did-documents", "did:webvh log", "a did:webvh log"),
+        ("--did-documents", "1.0-rest stream hello", "with no option before it"),
+        ("--checkpoint", "DID document", "goes with --did-documents"),
+        ("--checkpoint", "CSV", "spreadsheet"),
+        ("--request", "receipt", "with no option before it"),
+    ],
+)
+def test_a_file_given_to_the_wrong_option_is_told_where_it_belongs(saved, tmp_path, option, name, hint):
+    (tmp_path / "receipt").write_bytes(saved["receipt"])
+    (tmp_path / "wrong").write_bytes(saved[name])
+    done = run_standalone(tmp_path / "receipt", option, tmp_path / "wrong", "--json")
+    assert (done.code, done.lines[0]["result"]) == (2, None) and hint in done.lines[0]["error"] and hint in done.err
 
 
 def test_no_part_of_the_file_hides_a_name_of_another():

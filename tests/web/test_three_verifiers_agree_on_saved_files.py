@@ -8,17 +8,11 @@ from random import Random
 import pytest
 from support import saved_mutations
 from support.command_line import run
-from support.saved_files import SavedFiles
-from support.saved_mutations import reading, replies_of
+from support.saved_mutations import message_in, reading, replies_of
 from support.verifiers import by_javascript, raw, refusals, run_standalone
 
 ROUNDS = int(os.environ.get("MUTATIONS", 1000)) // 5
 SEED = os.environ.get("SEED", "")
-
-
-@pytest.fixture(scope="module")
-def saved(tmp_path_factory):
-    return SavedFiles(tmp_path_factory.mktemp("saved"))
 
 
 def summary(code, verdicts):
@@ -76,5 +70,9 @@ def test_on_seeded_mutations(calls, tmp_path, what):
     assert min(Counter(map(bool, codes))[way] for way in (True, False)) > ROUNDS / 50
 
     genuine = {task for each in replies for task in reading(each.text())}
+    turns = {(task, message_in(json.dumps(each.request))) for each in replies for task in reading(each.text())}
     for (data, request), code in zip(files, codes, strict=True):
         assert code or reading(data) <= genuine, data
+        if request and not code:  # a task answers each of its turns
+            answered = {task[0] for task, message in turns if message == message_in(request)}
+            assert answered >= {task[0] for task in reading(data)} and answered, (request, data)

@@ -87,9 +87,8 @@ class FileCheck:
         for item, task in enumerate(tasks, 1):
             found = refuse_strays(check_task(task, self.trust, self.dialect), beside)
             found["not_checked"] += ["whether the list is complete"] if "receipt" in found else []
-            found["detail"] += (
-                NEEDS_ARTIFACTS if found["reason"] == "NO_RECEIPT" and not child(task, "artifacts") else ""
-            )
+            if found["reason"] == "NO_RECEIPT" and not child(task, "artifacts"):
+                found["detail"] += NEEDS_ARTIFACTS
             yield self.as_asked(found) | {"item": item}
 
     def as_asked(self, found: Verdict) -> Verdict:

@@ -7,6 +7,7 @@ import sys
 from collections.abc import Iterator
 from typing import Any, BinaryIO
 
+from .advice import advice_on
 from .basics import DID, MAX_ACTION, MAX_FILE, MAX_RECEIPT_TEXT, MAX_SEAL, NoVerdict, Stop, UsageError, matches
 from .checking import FileCheck, outside_bundle
 from .documents import Trust
@@ -151,13 +152,12 @@ def main() -> int:
         check.request = None if args.request is None else read_sent(args.request, args.dialect)
         action = read_json(args.action, MAX_ACTION)[0] if args.action else None
         for path in args.files:
-            for found in ({"file": path} | each for each in verify_file(path, action, check)):
+            for each in verify_file(path, action, check):
+                found = {"file": path} | each | {"advice": advice_on(each, check.trust)}
                 codes.add(exit_code(found))
                 if args.json:
                     show(json.dumps(without_receipts(found)))
-                elif (
-                    "error" not in found or (path, found["error"]) != last
-                ):  # a foreign file of many lines is named once
+                elif found["result"] or (path, found["error"]) != last:  # a foreign file of many lines is named once
                     show(describe(found))
                 last = path, found.get("error")
     except (UsageError, OSError) as error:

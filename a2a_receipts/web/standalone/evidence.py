@@ -139,10 +139,9 @@ def check_evidence(file: Any, trust: Trust, dialect: str | None, asked: Request 
         whole = judge_parts(file, parts, trust)
     except Stop as stop:
         whole = stopped(stop)
-        if isinstance(stop, Undecided) and all(each["accepted"] for each in parts):
-            whole = (
-                no_verdict(NoVerdict(stop.args[1])) if stop.args[1] == OTHER_LOG else whole | {"needs": stop.args[1]}
-            )
+        if isinstance(stop, Undecided) and not any(each["refusals"] or each["result"] == "INVALID" for each in parts):
+            why = stop.args[1]
+            whole = no_verdict(NoVerdict(why)) if why == OTHER_LOG else whole | {"needs": why}
     whole |= {"asked": None, "answer": None, "caller": None, "acknowledgements": []}
     whole |= content_of(file, parts, exchange, trust) if whole["accepted"] else {}
     callers = [each for each in (whole["caller"], *whole["acknowledgements"]) if each]

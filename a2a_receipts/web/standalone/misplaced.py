@@ -8,7 +8,7 @@ from .jsontext import parse
 from .opening import Stream, after_headers, pieces_of
 from .parts import child, children
 from .records import lines_in
-from .strangers import named_as_foreign, seems_to_be
+from .strangers import READS, named_as_foreign, seems_to_be
 
 TO_CHECK = "this seems to be a file to check, which goes with no option before it"
 
@@ -22,6 +22,6 @@ def what_it_is(data: bytes) -> str:
         if what := named_as_foreign(value):
             raise seems_to_be(what)
     except (Stop, NoVerdict) as why:
-        return str(why.args[-1]).partition("; this verifier reads")[0]
+        return str(why.args[-1]).removesuffix(READS)
     is_checkpoint = any(child(each, "type") == "ledger.checkpoint" for each in children(value, "claims"))
     return "this seems to be a checkpoint, which goes with --checkpoint" if is_checkpoint else TO_CHECK

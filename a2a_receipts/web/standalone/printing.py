@@ -4,17 +4,13 @@ from collections.abc import Iterator
 from typing import Any
 
 from .basics import without
-from .receipts import claims_of
 from .verdicts import Verdict
 
 KINDS = {"message": "a message", "pause": "an unfinished task", "progress": "an unfinished task"}
-IS_CHECKPOINT = (
-    "this is the checkpoint of a ledger, and no receipt for a task; to check a bundle by it, give it as --checkpoint"
-)
 
 
 def printable(text: str) -> str:
-    return ascii(text)[1:-1]
+    return text.encode("unicode_escape").decode()
 
 
 def legible(text: str) -> str:
@@ -47,18 +43,12 @@ def describe(found: Verdict) -> str:
     if found["result"] is None:
         return f"{place_of(found)}: no verdict\n  {legible(found['error'])}"
     if "needs" in found:
-        return "\n  ".join(
-            [f"{place_of(found)}: not accepted, more is needed", *map(printable, causes(found)), found["needs"]]
-        )
+        notes = [*causes(found), found["needs"], *found["advice"]]
+        return "\n  ".join([f"{place_of(found)}: not accepted, more is needed", *map(printable, notes)])
     decision = "accepted" if found["accepted"] else "but refused" if found["result"] == "VALID" else "not accepted"
     notes = [f"{found['reason']}: {found['detail']}"]
     notes += [f"this is {KINDS[found['kind']]}, not an outcome"] if found["kind"] in KINDS else []
-    notes += (
-        [IS_CHECKPOINT]
-        if found["accepted"] and "receipt" in found and claims_of(found["receipt"], "ledger.checkpoint")
-        else []
-    )
-    notes = [*map(printable, (*notes, *causes(found), *callers_part(found)))]
+    notes = [*map(printable, (*notes, *causes(found), *found["advice"], *callers_part(found)))]
     for title, text in (("Asked:", found.get("asked")), ("Answered:", found.get("answer"))):
         if text is not None:  # each line is marked, so that none can pass for one of ours
             notes += [title, *(f"  | {legible(line)}" for line in text.rstrip("\n").split("\n"))]

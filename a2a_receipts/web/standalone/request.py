@@ -30,6 +30,7 @@ ROUTE = re.compile(
 NO_CALL = "the request neither sends a message nor reads a task"
 ANY_REQUEST = "which request the task answers"
 OTHER_TURNS = "the task's other messages, which this client did not send"
+OTHER_ADDRESS = "the agent got the message with another tenant, context, task, reference or integer"
 TWO_CALLS = "the request could be taken for two different calls"
 
 
@@ -209,8 +210,7 @@ def bind_request(found: Verdict, request: Request) -> Verdict:
         card_path = re.sub(r"(?is)\A([a-z][a-z\d+.-]*:)?(//[^/?#]*)?|[?#].*", "", receipt["subject_card"])
         home, base = card_path.removesuffix("/.well-known/agent-card.json"), bases.get(request.tenantless)
         if type(base) is not str or request.prefix not in (base, home + base):
-            why = "the agent got the message with another tenant, context, task, reference or integer"
-            refuse(found, "REQUEST_MISMATCH", why)
+            refuse(found, "REQUEST_MISMATCH", OTHER_ADDRESS)
     return found
 
 

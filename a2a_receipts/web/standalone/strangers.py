@@ -22,14 +22,12 @@ OPENINGS = {
     rb"\s*-----BEGIN ": "a key",
 }
 OUR_NAMES = {"content_id", "signature", "subject_card", "claims", "task_id", "replies", "checkpoint"}
-A_REQUEST = "a request, which goes with --request, beside the reply"
+HELD = ("result", "status", "artifacts", "task", "tasks")
+READS = "; this verifier reads receipts, tasks, replies, streams and evidence files"
 
 
 def seems_to_be(what: str) -> NoVerdict:
-    reads = (
-        "" if re.search("[,;]", what) else "; this verifier reads receipts, tasks, replies, streams and evidence files"
-    )
-    return NoVerdict(f"this seems to be {what}{reads}")
+    return NoVerdict(f"this seems to be {what}" + ("" if re.search("[,;]", what) else READS))
 
 
 def named_by_opening(head: bytes) -> str | None:
@@ -48,19 +46,22 @@ def is_users_message(value: Any) -> bool:
 
 def named_by_members(value: Object) -> str | None:
     """A receipt may have members of any name, so nothing that could be one is named otherwise."""
-    if has(value, "signature", "subject_card", "claims"):
+    if has(value, "signature", "subject_card", "claims") or any(type(value.get(each)) in (dict, list) for each in HELD):
         return None
-    names, is_plain = value.keys(), not has(value, "status", "result", "artifacts", "parts", "tasks")
+    names = value.keys()
+    if names >= {"method", "params"} or any(map(is_users_message, (value, *map(value.get, ("message", "request"))))):
+        return "a request, which goes with --request, beside the reply"
+    if has(value, "parts", "content", "message", "msg"):
+        return None
     signs = [
-        (names >= {"method", "params"} and "result" not in names, A_REQUEST),
-        (any(map(is_users_message, (value, value.get("message"), value.get("request")))), A_REQUEST),
         ("seal_version" in names, "a Seal, which needs its action: give that with --action"),
         (names >= {"cursor", "kind"}, "the feed of `ledger export`; give its receipts: jq -c '.receipt // empty'"),
         (names >= {"versionId", "state"}, "a did:webvh log, which goes with `a2a-receipts verify --did-documents`"),
-        (is_plain and str(value.get("id")).startswith("did:"), "a DID document, which goes with --did-documents"),
+        (names >= {"accepted", "reason"}, "a printed verdict, which is not evidence; give the receipt it is about"),
+        (str(value.get("id")).startswith("did:"), "a DID document, which goes with --did-documents"),
         (names and all(each.startswith("did:") for each in names), "DID documents, which go with --did-documents"),
-        (is_plain and "name" in names and has(value, "skills", "capabilities", "supportedInterfaces"), "an agent card"),
-        (is_plain and ("kty" in names or type(value.get("keys")) is list), "a key"),
+        ("name" in names and has(value, "skills", "capabilities", "supportedInterfaces"), "an agent card"),
+        ("kty" in names or type(value.get("keys")) is list, "a key"),
     ]
     return next((what for applies, what in signs if applies), None)
 
