@@ -171,6 +171,13 @@ def test_a_bundle_that_cannot_be_compared_does_not_read_like_tampering(verify, e
     assert "INVALID" in verify(f"{plain} {flags} --checkpoint {evidence.held}").stdout
 
 
+def test_a_stream_for_another_request_is_refused_whatever_else_it_lacks(saved, tmp_path):
+    (tmp_path / "file").write_bytes(saved["1.0-rest later turn alone"])
+    (tmp_path / "request").write_bytes(saved.requests["1.0-rest reply"])
+    done = run_standalone(tmp_path / "file", "--did-documents", saved.documents_file, "--request", tmp_path / "request")
+    assert done.code == 4 and "REQUEST_MISMATCH" in done.out and "more is needed" not in done.out
+
+
 def test_a_key_that_is_not_found_comes_with_the_next_step(verify, identity, tmp_path):
     (tmp_path / "old.did").write_text(json.dumps(identity.document))
     assert run("keys", "rotate", "--dir", tmp_path / "identity").code == 0

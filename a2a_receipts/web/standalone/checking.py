@@ -16,10 +16,11 @@ from .records import Line, lines_in
 from .request import Request, answering
 from .saved import listed_tasks, refuse_strays, signs_of_traffic
 from .strangers import is_error_reply, named_as_foreign, seems_to_be
-from .streams import verify_stream
+from .streams import LATER_TURN, verify_stream
 from .tasks import check_task
 from .verdicts import Verdict, no_verdict, refuse, stopped
 
+NEEDS_TASK = "Fetch the finished task with GetTask, and give that."
 NEEDS_ARTIFACTS = "; a list shows receipts only if it was asked for with includeArtifacts"
 
 
@@ -52,7 +53,9 @@ class FileCheck:
 
     def of_piece(self, piece: Line | Stream) -> Iterator[Verdict]:
         if isinstance(piece, Stream):
-            yield self.as_asked(verify_stream(piece, self.trust, self.dialect))
+            found = self.as_asked(verify_stream(piece, self.trust, self.dialect))
+            only_lacks_turns = [each["detail"] for each in found["refusals"]] == [LATER_TURN]
+            yield found | ({"needs": NEEDS_TASK} if only_lacks_turns else {})
             return
         try:
             value = parse(piece.text.rstrip(b"\r\n"), MAX_FILE, line=piece.number)

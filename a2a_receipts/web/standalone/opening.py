@@ -16,7 +16,7 @@ from .saved import read_saved
 from .strangers import named_by_opening, named_by_text, seems_to_be
 
 STATUS_LINE = re.compile(rb"HTTP/\d(\.\d)? \d{3}( [^\r\n]*)?\r?\n?")
-HEADER = re.compile(rb"[\w!#$%&'*+.^`|~-]+:[^\r\n]*\r?\n?")
+HEADER = re.compile(rb"(?!(?i:data):)[\w!#$%&'*+.^`|~-]+:[^\r\n]*\r?\n?")  # `data:` would pass for an event
 OPENS_JSON = re.compile(rb'\s*(\{|\[\s*([{\["\]]|\Z))')
 OPENS_STREAM = re.compile(rb"\A\s*:|(\A|[\r\n])data: ?\{")
 FIELD = re.compile(rb"(data|event|id|retry)(:|\Z)|:|\Z")

@@ -1,6 +1,5 @@
 """Finds the one event in a saved task or reply, and tells its dialect."""
 
-from collections.abc import Sequence
 from typing import Any
 
 from .basics import Object, need, without
@@ -76,15 +75,18 @@ def signs_in(holder: Object) -> set[str]:
     return signs_of_traffic(holder) | {name for name in holder if name.casefold() in SIGNS_OF_A_RECEIPT}
 
 
-def strays(holder: Object, wrappers: Sequence[str] = ("result", *WRAPPERS)) -> set[str]:
+def strays(holder: Object, wrapped_in: str = "") -> set[str]:
     """Members that anyone could have added, and that would pass for a receipt's or for a second payload."""
     found = signs_in(holder)
-    for name in wrappers:
+    for name in {"": ("result", *WRAPPERS), "result": (*WRAPPERS,)}.get(wrapped_in, ()):
         if type(holder.get(name)) is dict:
-            return (found - {name, "jsonrpc"}) | strays(holder[name], wrappers[1:] if name == "result" else ())
-    own = (
-        {"status", "artifacts", "history"} if "status" in holder else {"artifact" if "artifact" in holder else "parts"}
-    )
+            return (found - {name, "jsonrpc"}) | strays(holder[name], name)
+    if "status-update" in (WRAPPERS.get(wrapped_in), holder.get("kind")):
+        own = {"status"}
+    elif "status" in holder:
+        own = {"status", "artifacts", "history"}
+    else:
+        own = {"artifact" if "artifact" in holder else "parts"}
     return found - {"kind", "metadata"} - own
 
 

@@ -16,7 +16,7 @@ from .saved import dialect_of_stream, refuse_strays, strays
 from .verdicts import Verdict, refuse, stopped
 
 SEEMS_CUT_SHORT = "the stream seems cut short: it ends before the event that carries its receipt"
-NEEDS_TASK = "Fetch the finished task with GetTask, and give that."
+BETWEEN_EVENTS = "any text between the stream's A2A events: comments, ids, keep-alives and events of other names"
 LATER_TURN = "this is a later turn of the task, and the file lacks what came before"
 
 
@@ -83,7 +83,7 @@ def verify_stream(stream: Stream, trust: Trust, dialect: str | None) -> Verdict:
     if found["result"] != "VALID":
         return found
     if [each["detail"] for each in found["refusals"]] == [LACKS_TASK]:
-        found["refusals"][0]["detail"], found["needs"] = LATER_TURN, NEEDS_TASK
+        found["refusals"][0]["detail"] = LATER_TURN
     kept = [each for each in found["not_checked"] if each not in (OTHER_TURNS, ANY_REQUEST)]
-    found["not_checked"] = [*kept, ANY_REQUEST, "the stream's comments, ids and keep-alives"]
+    found["not_checked"] = [*kept, ANY_REQUEST, BETWEEN_EVENTS]
     return refuse_strays(found, {name for each in values for name in strays(each)})
