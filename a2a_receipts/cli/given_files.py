@@ -35,13 +35,15 @@ def load_request(path: Path, dialect: str | None) -> Asked:
         raise ConfigError(f"{path} is not a usable request: {error}") from None
 
 
-def naming(path: Path, load: Callable[[Path], T]) -> T:
+def naming(option: str, path: Path, load: Callable[[Path], T]) -> T:
     try:
         return load(path)
     except ConfigError as error:
         if str(path) not in str(error):  # the fault is in another setting
             raise
-        raise WrongFile(path, "; ".join(filter(None, (str(error), _hint(path))))) from None
+        hint = _hint(path)
+        is_misplaced = hint and f"goes with {option}" not in hint
+        raise WrongFile(path, f"{error}; {hint}" if is_misplaced else str(error)) from None
 
 
 def _hint(path: Path) -> str | None:

@@ -72,11 +72,11 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _run(args: argparse.Namespace) -> int:
-    trust = naming(args.did_documents, lambda _: with_documents_read(trust_from(args)))
+    trust = naming("--did-documents", args.did_documents, lambda _: with_documents_read(trust_from(args)))
     if args.as_of_timestamp != bool(args.tsa_root):
         raise ConfigError("--as-of-timestamp and --tsa-root go together: no authority is trusted unless you name it")
-    held = [naming(path, partial(load_held, trust=trust)) for path in args.checkpoint]
-    asked = args.request and naming(args.request, partial(load_request, dialect=args.dialect))
+    held = [naming("--checkpoint", path, partial(load_held, trust=trust)) for path in args.checkpoint]
+    asked = args.request and naming("--request", args.request, partial(load_request, dialect=args.dialect))
     rules = Rules(held, load_roots(args.tsa_root), args.trust_bundle_documents, args.dialect, asked)
     if rules.believed and names_resolvers(trust):
         raise ConfigError("--trust-bundle-documents is for checking offline, so leave out the resolver settings")

@@ -103,6 +103,11 @@ def test_the_wrong_file_after_an_option_is_told_where_it_belongs(saved, verify, 
     assert says in line["error"] and says in done.err
 
 
+def test_an_unusable_file_is_not_sent_to_where_it_already_is(saved, verify, tmp_path):
+    (path := tmp_path / "request").write_bytes(saved.cases["receipt, with GetTask as its request"].request)
+    assert verify(saved["receipt"], "--request", path).err.endswith("it sends no message\n")
+
+
 def test_a_document_from_before_a_rotation_may_be_out_of_date(identity, tmp_path):
     (tmp_path / "old.json").write_bytes(text(identity.document))
     assert run("keys", "rotate", "--dir", tmp_path / "identity").code == 0

@@ -98,7 +98,8 @@ class SavedFiles:
             for dialect in DIALECTS:
                 agent = Agent()
                 agent.dialect = dialect
-                async with serve_behind("aiohttp", Interceptor(self.identity, ledger=ledger), agent) as url:
+                interceptor = Interceptor(self.identity, ledger=ledger, archive_days=1)
+                async with serve_behind("aiohttp", interceptor, agent) as url:
                     await self._record_scripts(agent, url + "/rpc" * ("rpc" in dialect), dialect)
         with signing_agent(speller_app, self.identity) as url:
             for name, words in (("stream", "o-ne t-wo"), ("message", "let us chat"), ("pause", "o-ne pause")):
