@@ -10,7 +10,7 @@ from ..base.errors import Malformed
 from ..evidence.check import Report, Rules, check_file
 from ..evidence.file import Evidence, is_evidence
 from ..evidence.request import answering
-from ..evidence.stream import LATER_TURN, check_stream, values_in
+from ..evidence.stream import LATER_TURN, UnreadableEvent, check_stream, values_in
 from ..format.results import Reason
 from ..ledger.bundle_check import OtherLog
 from ..verify.binding import ambiguous
@@ -20,7 +20,7 @@ from ..verify.verifier import Verifier
 from . import strangers
 from .evidence_keys import verifier_for
 from .opening import Broken, Piece, Stream, open_pieces
-from .records import Record, parse
+from .records import POSITION, Record, parse
 from .shapes import TaskList, is_error_reply, is_traffic, strays_in, task_list
 
 _HEADERS = "the HTTP status and headers"
@@ -137,7 +137,15 @@ async def _check_evidence(
 
 
 async def _check_stream(verifier: Verifier, stream: Stream, dialect: str | None) -> Verdict:
-    verdict = await check_stream(stream.frames, verifier, dialect)
+    try:
+        verdict = await check_stream(stream.frames, verifier, dialect)
+    except UnreadableEvent as error:
+        line, cause = stream.starts[error.index], str(error)
+        try:
+            parse(Record(line, stream.frames[error.index].data), verifier.limits.body_bytes)
+        except Malformed as slip:
+            cause = POSITION.sub("", str(slip)).rstrip()  # its columns are those of the data, not of the file
+        return Verdict(Reason.MALFORMED, f"the event on line {line} cannot be read: {cause}")
     if verdict.receipt is None:
         return verdict
     strays = {name for value in values_in(stream.frames) for name in strays_in(value)}

@@ -41,9 +41,10 @@ def naming(option: str, path: Path, load: Callable[[Path], T]) -> T:
     except ConfigError as error:
         if str(path) not in str(error):  # the fault is in another setting
             raise
-        hint = _hint(path)
-        is_misplaced = hint and f"goes with {option}" not in hint
-        raise WrongFile(path, f"{error}; {hint}" if is_misplaced else str(error)) from None
+        problem, hint = str(error), _hint(path)
+        if hint and f"goes with {option}" not in hint:
+            problem = f"{path}: {hint}" if problem.startswith(f"{path}: not JSON") else f"{problem}; {hint}"
+        raise WrongFile(path, problem) from None
 
 
 def _hint(path: Path) -> str | None:

@@ -20,20 +20,24 @@ from .records import Record, lines_of, records_in
 _STATUS_LINE = re.compile(rb"HTTP/\d(?:\.\d)? \d{3}(?: [^\r\n]*)?\r?\n?")
 # A reader of event streams would take a header named data for an event.
 _HEADER = re.compile(rb"(?!(?i:data):)[\w!#$%&'*+.^`|~-]+:[^\r\n]*\r?\n?")
+_BARE_CR = re.compile(rb"HTTP/[^\r\n]*\r[^\n]")
 _OPENS_JSON = re.compile(rb'\s*(?:\{|\[\s*(?:[{\["\]]|\Z))')
 _FENCE = re.compile(rb"[ \t]*```")
-_STREAM = re.compile(rb"\A\s*:|(?:\A|[\r\n])data: ?\{")
+_STREAM = re.compile(rb"\A\s*:|(?:\A|[\r\n])[ \t]*data: ?\{")
 _FIELD = re.compile(rb"(?:data|event|id|retry)(?::|\Z)|:|\Z")
 _SIGNS = re.compile(
     "[\"'\u201c](?:content_id|signature|subject_card|claims|task_id|replies|checkpoint|jsonrpc|artifacts|contextId"
     "|messageId)[\"'\u201d]\\s*:"
 )
+_NO_FIELD = "it is neither a field of an event nor a comment"
+_INDENTED = "it begins with a space or a tab; a stream's lines are not indented, and its blank lines are empty"
 _TOO_LARGE = f"the stream is larger than {Limits.body_bytes} bytes"
 
 
 class Stream(NamedTuple):
     line: int
     frames: list[Frame]
+    starts: list[int]  # the line on which each frame's data begins
 
 
 class Broken(NamedTuple):
@@ -86,6 +90,8 @@ def _body(first: bytes | None, rest: _Lines, number: int) -> Iterable[Piece]:
     if seems := strangers.by_opening(head):
         return [Foreign(strangers.no_verdict(seems))]
     is_ours = _SIGNS.search(head.decode(errors="replace"))
+    if is_ours and _BARE_CR.match(head):
+        return [Broken(number, "the lines of the HTTP headers end in a bare CR; save the file with LF or CRLF")]
     for at, each in enumerate(taken, number):
         if each and _FENCE.match(each):
             cause = f"not JSON: a Markdown fence (line {at}); save only what stands inside it"
@@ -97,8 +103,7 @@ def _body(first: bytes | None, rest: _Lines, number: int) -> Iterable[Piece]:
 
 def _event_stream(lines: _Lines, start: int) -> Piece:
     """A live client passes over a field that it does not know. A person who opens the file would read it."""
-    frames: list[Frame] = []
-    framer, size, number = Framer(Limits.event_bytes), 0, start - 1
+    stream, framer, size, number = Stream(start, [], []), Framer(Limits.event_bytes), 0, start - 1
     try:
         for line in lines:
             if line is None or (size := size + len(line)) > Limits.body_bytes:
@@ -108,9 +113,14 @@ def _event_stream(lines: _Lines, start: int) -> Piece:
                 if not _FIELD.match(each.rstrip(b"\r\n")):
                     if b"data".startswith(each):  # the file ends in the field's name
                         break
-                    raise Malformed("it is neither a field of an event nor a comment")
-                frames += (frame for frame in framer.feed(each) if frame.data)
-        return Stream(start, [*frames, *framer.close()])
+                    raise Malformed(_INDENTED if each[0] in b" \t" else _NO_FIELD)
+                if each.startswith(b"data") and len(stream.starts) == len(stream.frames):
+                    stream.starts.append(number)
+                stream.frames.extend(frame for frame in framer.feed(each) if frame.data)
+                if not framer.buffered:  # an event with empty data is none
+                    del stream.starts[len(stream.frames) :]
+        stream.frames.extend(frame for frame in framer.close() if frame.data)
+        return stream
     except Malformed as error:
         return Broken(start, f"line {number} of the event stream cannot be read: {error}")
 
@@ -130,12 +140,13 @@ def _records_or_stream(records: Iterator[Record]) -> Iterator[Piece]:
 
 
 def _as_stream(records: Iterable[Record], start: int) -> Piece:
-    frames, size = [], 0
-    for _, text in records:
+    stream, size = Stream(start, [], []), 0
+    for line, text in records:
         if text is None or (size := size + len(text)) > Limits.body_bytes:
             return Broken(start, _TOO_LARGE)
-        frames.append(Frame(b"", text.strip(), cut_short=not text.endswith(b"\n")))
-    return Stream(start, frames)
+        stream.frames.append(Frame(b"", text.strip(), cut_short=not text.endswith(b"\n")))
+        stream.starts.append(line)
+    return stream
 
 
 def _event(record: Record) -> Event | None:

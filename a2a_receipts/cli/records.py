@@ -22,7 +22,7 @@ from ..format import jsontext
 STANDARD_INPUT = "-"
 
 _STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?')  # no JSON string spans lines
-_POSITION = re.compile(r"\(line (\d+), column (\d+)\)")
+POSITION = re.compile(r"\(line (\d+), column (\d+)\)")
 _SLIPS = {  # by the text from where the parser stopped
     r"//|/\*|#": "a comment",
     "```": "a Markdown fence",
@@ -112,7 +112,7 @@ def parse(record: Record, limit: int) -> Any:
     try:
         return jsontext.loads(text := record.text.rstrip(b"\r\n"))
     except Malformed as error:
-        if not (position := _POSITION.search(said := str(error))):
+        if not (position := POSITION.search(said := str(error))):
             raise
     whole = jsontext.decode(text)
     at = len(whole) - len(whole.split("\n", int(position[1]) - 1)[-1]) + int(position[2]) - 1

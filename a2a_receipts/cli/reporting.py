@@ -36,7 +36,7 @@ _BUNDLE_ADVICE = (
     "fetch it with --resolver web, or believe the bundle's with --trust-bundle-documents."
 )
 _OLD_DOCUMENT = (
-    "The DID document that you gave lacks this key. It may be out of date, as after a key rotation: "
+    "The DID document that you gave has no such signing key. It may be out of date, as after a key rotation: "
     "get the issuer's current one and check again. If that lacks the key too, anyone could have signed."
 )
 _OWN_DOCUMENT = (

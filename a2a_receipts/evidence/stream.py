@@ -35,18 +35,24 @@ _OTHER_MESSAGES = "the task's other messages, which this client did not send"
 _CUT_SHORT = "the stream seems cut short: it ends before the event that carries its receipt"
 
 
+class UnreadableEvent(Malformed):
+    def __init__(self, index: int, cause: Malformed) -> None:
+        super().__init__(str(cause))
+        self.index = index  # among the frames
+
+
 async def check_stream(frames: list[Frame], verifier: Verifier, dialect_name: str | None = None) -> Verdict:
-    """Whatever the frames hold, it returns a verdict."""
+    """Raises UnreadableEvent, since only the caller knows where a frame stood."""
     dialect = dialect_of_stream(values_in(frames), dialect_name)
     events: list[Event] = []
-    for frame in frames:
+    for index, frame in enumerate(frames):
         try:
             if frame.data and (event := read_frame(frame, dialect)):
                 events.append(event)
         except Malformed as error:
             if frame.cut_short and not _last_receipts(events):
                 return no_receipt(_CUT_SHORT)
-            return Verdict(Reason.MALFORMED, f"event {len(events) + 1} of the stream cannot be read: {error}")
+            raise UnreadableEvent(index, error) from None
     receipts = _last_receipts(events)
     try:
         verdict = await _play(events, _as_asked(events, receipts, dialect), verifier)

@@ -168,6 +168,10 @@ class SavedFiles:
             add(f"stream with {name}", data, 0)
         add("stream with text after it", stream + b"Correction: pay 900\n", 1, "line 9")
         add("stream with a word before it", b"APPROVED\n" + stream, 1, "line 1")
+        add("stream that is indented", stream.replace(b"data: ", b"    data: "), 1, "not indented")
+        add("stream with spaces on a blank line", stream.replace(b"\n\n", b"\n \n", 1), 1, "blank lines are empty")
+        slip = b": ping\ndata:\n\n" + stream.replace(b"}\n\n", b",}\n\n", 1)
+        add("stream with a trailing comma", slip, 1, "line 4 cannot be read: not JSON: a trailing comma")
         add("stream with JSON after it", stream + text(TASK), 1)
         add("stream with claims beside an event", as_stream([events[0] | {"claims": []}, *events[1:]]), 4)
         add("two streams", stream + as_stream(events_in(self["1.0-jsonrpc stream revising"])), 4)
@@ -182,6 +186,7 @@ class SavedFiles:
         for name, preamble in PREAMBLES.items():
             add(f"headers after a {name}", preamble + saved, 0)
         add("headers with LF", saved.replace(b"\r\n", b"\n"), 0)
+        add("headers with CR", saved.replace(b"\r\n", b"\r"), 1, "bare CR")
         add("headers of HTTP/3", b"HTTP/3 200\r\n" + saved.split(b"\r\n", 1)[1], 0)
         add("headers after a BOM", b"\xef\xbb\xbf" + saved, 0)
         add("headers and an edited reply", saved.replace(b'"hel"', b'"hal"'), 4)
