@@ -55,6 +55,12 @@ def with_everything(dialect):
 
 class Calls(SavedCalls):
     async def record_scripts(self, agent, url):
+        take = agent._take  # it reads only text
+
+        def take_text(message):
+            return take(message | {"parts": (message.get("parts") or message["content"])[:1]})
+
+        agent._take = take_text
         for how, flags in (("whole", []), ("stream", ["--stream"])):
             scripts = {"everything": with_everything(agent.dialect), "tokens": in_tokens, "pause": asking}
             for name, agent.script in scripts.items():
