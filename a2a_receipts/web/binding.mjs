@@ -29,10 +29,11 @@ async function statementProblem(receipt, view) {
   );
 }
 
-async function supplements(supplement, receipt, trust) {
+/** The verdict on the supplement, or null if it is for another receipt. */
+async function checkSupplement(supplement, receipt, trust) {
   const cited = evidenceIn(supplement, "a2a.supplements");
   const isForIt = cited.length === 1 && cited[0] === receipt.content_id && supplement.issuer === receipt.issuer;
-  return isForIt && (await checkReceipt(() => supplement, trust)).accepted;
+  return isForIt ? checkReceipt(() => supplement, trust) : null;
 }
 
 function firstRulesProblem(verdict, view) {
@@ -47,7 +48,12 @@ async function furtherProblem(verdict, view, trust, { supplement, asked, checked
   let signed = furtherDigests(verdict.receipt);
   if (signed.messages === shown.messages && signed.details === shown.details) return null;
   if (supplement != null) {
-    if (!(await supplements(supplement, verdict.receipt, trust))) {
+    const { accepted, result, reason, detail } = (await checkSupplement(supplement, verdict.receipt, trust)) ?? {};
+    if (result === "NOT_CHECKED") {
+      Object.assign(verdict, { accepted, result, reason, detail });
+      return null;
+    }
+    if (!accepted) {
       return mismatch("the reply receipt beside the task's own is not accepted, or is for another");
     }
     if (asked && !evidenceIn(supplement, "a2a.request").includes(asked)) {

@@ -37,5 +37,4 @@ export const canonical = (value) => utf8(canonicalText(value));
 /** ASCII, with every number as it was spelled. */
 export const sealText = (value) => write(value, SEAL_FORM);
 export const sealCanonical = (value) => utf8(sealText(value));
-export const digestOfText = async (text) => toHex(await sha256(utf8(text)));
-export const digest = async (value) => digestOfText(canonicalText(value));
+export const digest = async (value) => toHex(await sha256(canonical(value)));

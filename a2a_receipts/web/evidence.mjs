@@ -82,7 +82,11 @@ async function replay(file, trust) {
   const request = await readRequest(url, version, body);
   insist((trust.dialect ?? request.dialect) === request.dialect, `the request is not in the dialect ${trust.dialect}`);
   const verdict = await checkExchange(request, replies, trust);
-  verdict.findings.beside.push({ path: "request.url", text: url });
+  const { beside } = verdict.findings;
+  beside.push({ path: "request.url", text: url }, { path: "request.a2a_version", text: version });
+  for (const reply of replies.flatMap((each) => [each, each.fetched ?? []].flat())) {
+    beside.push({ path: "replies[].content_type", text: reply.contentType });
+  }
   return { request, events: verdict.findings.events, verdict: Object.assign(verdict, { part: "answer" }) };
 }
 

@@ -2,7 +2,8 @@
 import { MAX_INPUT_BYTES, Malformed, parseJson } from "./json.mjs";
 
 const STATUS_LINE = /HTTP\/[1-3](?:\.\d)? (\d{3})(?: [^\r\n]*)?\r?\n/y;
-const HEADER_LINE = /([\w!#$%&'*+.^`|~-]+):([^\r\n]*)\r?\n/y;
+// A reader of streams would take a header named data for an event.
+const HEADER_LINE = /(?!data:)[\w!#$%&'*+.^`|~-]+:[^\r\n]*\r?\n/iy;
 const BLANK_LINE = /\r?\n/y;
 const JSON_STRING = /"[^"\\]*(?:\\.[^"\\]*)*"?/g;
 const FENCE = /^[ \t]*(```|~~~)/m;
@@ -20,7 +21,7 @@ export function bodyOf(saved) {
   while (take(STATUS_LINE)) {
     while (take(HEADER_LINE));
     if (!take(BLANK_LINE)) {
-      throw new Malformed(`the HTTP headers do not end with a blank line (line ${lineCount(text.slice(0, at))})`);
+      throw new Malformed(`line ${lineCount(text.slice(0, at))} is among the HTTP headers, but is not a header`);
     }
   }
   const headers = text.slice(0, at);

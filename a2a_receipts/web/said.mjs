@@ -1,6 +1,7 @@
 // The items behind the a2a.messages claim, and the exact integers that a digest of parts rounds.
-import { canonicalText, digest, digestOfText } from "./canonical.mjs";
+import { canonicalText, digest } from "./canonical.mjs";
 import { userRole } from "./events.mjs";
+import { GrowingDigest } from "./growing.mjs";
 import { JsonNumber, isObject, without } from "./json.mjs";
 import { messageParts, stringIn, unlessAmbiguous } from "./parts.mjs";
 
@@ -27,6 +28,8 @@ export function largeNumbersIn(value) {
 export class PartList {
   #texts;
   #inexact;
+  #textsDigest;
+  #inexactDigest;
 
   constructor(parts) {
     this.#texts = parts.map(canonicalText); // first, since it refuses what no double can hold
@@ -51,21 +54,21 @@ export class PartList {
   }
 
   digest() {
-    return digestOfText(`[${this.#texts}]`);
+    return (this.#textsDigest ??= new GrowingDigest()).of(this.#texts);
   }
 
-  async integers() {
-    return this.#inexact.length ? digest(this.#inexact) : "";
+  integers() {
+    return this.#inexact.length ? (this.#inexactDigest ??= new GrowingDigest()).of(this.#inexact, canonicalText) : "";
   }
 }
 
-async function digestsOfParts(parts) {
+function digestsOfParts(parts) {
   const list = new PartList(parts);
-  return { sha256: await list.digest(), integers: await list.integers() };
+  return { sha256: list.digest(), integers: list.integers() };
 }
 
 export async function verbatimItem(value) {
-  const { integers } = await digestsOfParts([{ data: value }]);
+  const { integers } = digestsOfParts([{ data: value }]);
   return integers ? { verbatim: value, integers } : { verbatim: value };
 }
 
@@ -74,7 +77,7 @@ export async function itemOf(message, found) {
   const role = message.role ?? null;
   const normal = async () => ({
     messageId: stringIn(message, "messageId"),
-    ...(await digestsOfParts(await partsBy(messageParts, message, found))),
+    ...digestsOfParts(await partsBy(messageParts, message, found)),
     ...(role === (found.dialect === "0.3-jsonrpc" ? "agent" : "ROLE_AGENT") ? {} : { role }),
   });
   return unlessAmbiguous(normal, () => verbatimItem(without(message, "metadata")));
@@ -84,7 +87,7 @@ export async function itemOf(message, found) {
 function requestDigest(message, dialect) {
   if (!isObject(message) || message.role !== userRole(dialect)) return null;
   const unlessRounded = async (parts) =>
-    (await digestsOfParts(parts)).integers ? null : digest({ messageId: stringIn(message, "messageId"), parts });
+    digestsOfParts(parts).integers ? null : digest({ messageId: stringIn(message, "messageId"), parts });
   return unlessAmbiguous(
     () => unlessRounded(messageParts(message, dialect)),
     () => null,
@@ -93,6 +96,7 @@ function requestDigest(message, dialect) {
 
 export class Said {
   #items = [];
+  #itemsDigest = new GrowingDigest();
   #heard = new Set(); // the request digests of the caller's messages in a history
 
   get isEmpty() {
@@ -121,6 +125,6 @@ export class Said {
   async digest(contextId, listed) {
     const unlisted = [...this.#heard].filter((request) => !listed.includes(request)).sort();
     if (this.isEmpty && !unlisted.length) return undefined;
-    return digest({ contextId, said: await digestOfText(`[${this.#items}]`), unlisted });
+    return digest({ contextId, said: this.#itemsDigest.of(this.#items), unlisted });
   }
 }

@@ -22,16 +22,18 @@ export function signsOfTraffic(object) {
 }
 
 /** Members that anyone could have added, and that would pass for a receipt's or for a second payload. */
-export function straysIn(object, wrappers = ["result", ...WRAPPERS.keys()]) {
+export function straysIn(object, wrappedIn = "") {
   const found = [
     ...signsOfTraffic(object),
     ...Object.keys(object).filter((name) => RECEIPT_NAMES.includes(folded(name))),
   ];
+  const wrappers = { "": ["result", ...WRAPPERS.keys()], result: [...WRAPPERS.keys()] }[wrappedIn] ?? [];
   const wrapper = wrappers.find((name) => isObject(object[name]));
-  const content =
-    "status" in object ? ["status", "artifacts", "history"] : [isObject(object.artifact) ? "artifact" : "parts"];
+  const isUpdate = [WRAPPERS.get(wrappedIn), object.kind].includes("status-update");
+  const withStatus = isUpdate ? ["status"] : ["status", "artifacts", "history"];
+  const content = "status" in object ? withStatus : [isObject(object.artifact) ? "artifact" : "parts"];
   const expected = wrapper ? [wrapper, "jsonrpc"] : ["kind", "metadata", ...content];
-  const within = wrapper ? straysIn(object[wrapper], wrapper === "result" ? wrappers.slice(1) : []) : [];
+  const within = wrapper ? straysIn(object[wrapper], wrapper) : [];
   return [...found.filter((name) => !expected.includes(name)), ...within];
 }
 

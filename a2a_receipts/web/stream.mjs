@@ -75,7 +75,7 @@ async function follow({ body, lines: jsonLines }, trust) {
   if (stray) verdict.refuse("AMBIGUOUS_TASK", `the receipt does not cover the member ${stray}`);
   const texts = [...lines, ...frames.filter(isKeepAlive).map(({ data }) => `data: ${data}`)];
   Object.assign(verdict.findings, { events, checked, beside: texts.map((text) => ({ path: "a line", text })) });
-  verdict.not_checked.push("the stream's comments, ids and keep-alives");
+  verdict.not_checked.push("any text between the stream's A2A events: comments, ids, keep-alives and events of other names");
   return verdict;
 }
 

@@ -37,17 +37,17 @@ export async function checkTask(read, trust) {
   }, trust);
   Object.assign(verdict.findings, { events: found ? [found] : [], checked: new Set(verdict.receipt && [carried]) });
   const check = found?.kind === "message" ? MESSAGE_CHECK : BINDING_CHECK;
+  let problems;
   if (verdict.result === "VALID") {
-    const problems = await unlessAmbiguous(
+    problems = await unlessAmbiguous(
       () => savedProblems(verdict, found, trust),
       (error) => [["AMBIGUOUS_TASK", error.message]],
     );
     const [stray] = verdict.accepted && !problems.length ? straysIn(saved) : [];
     if (stray) problems.push(["AMBIGUOUS_TASK", `the receipt does not cover the member ${stray}`]);
-    verdict.demand(check, problems);
-  } else {
-    verdict.checks.push({ name: check, state: "skipped" });
   }
+  if (verdict.result === "VALID") verdict.demand(check, problems);
+  else verdict.checks.push({ name: check, state: "skipped" });
   if (!verdict.kind) verdict.not_checked.push(NO_TASK);
   return verdict;
 }

@@ -4,7 +4,14 @@ import { readFileSync } from "node:fs";
 const module = await import(process.argv[2]);
 const bytes = (text) => Buffer.from(text, "base64");
 const verdicts = [];
-for (const { kind, text, action, options } of JSON.parse(readFileSync(0, "utf8"))) {
+// After a job's number of `signatures`, this platform lacks the algorithm.
+let signaturesLeft;
+const importKey = crypto.subtle.importKey.bind(crypto.subtle);
+crypto.subtle.importKey = (...given) =>
+  signaturesLeft-- > 0 ? importKey(...given) : Promise.reject(new DOMException("", "NotSupportedError"));
+
+for (const { kind, text, action, options, signatures } of JSON.parse(readFileSync(0, "utf8"))) {
+  signaturesLeft = signatures ?? Infinity;
   const verifiers = { receipt: "verifyReceipt", task: "verifyTask", bundle: "verifyBundle", file: "verifyFile" };
   const verify = module[verifiers[kind]];
   const verdict = await (
@@ -16,6 +23,7 @@ for (const { kind, text, action, options } of JSON.parse(readFileSync(0, "utf8")
   });
   verdicts.push({
     ...verdict,
+    lacked: signaturesLeft < 0,
     kindOf: module.kindOf(bytes(text)),
     sorted: { ...module.sortFile(bytes(text)), text: null },
   });

@@ -16,6 +16,7 @@ from a2a_receipts.format.receipt import REPLY_SLOT, SLOT
 
 ROUNDS = int(os.environ.get("MUTATIONS", 1000))
 FORGED = "Mallory"
+WORDS = ("text", "name", "description")
 LARGE = 2**70 + 1
 
 
@@ -53,14 +54,25 @@ def with_everything(dialect):
     return script
 
 
+async def with_pauses(turn):
+    turn.chunk("Checking")
+    for question in ("Which account?", "Are you sure?"):
+        turn._tell("statusUpdate", {"status": {"state": "TASK_STATE_AUTH_REQUIRED", "message": said(question)}})
+        turn.status("WORKING")
+        turn.chunk(f" step {len(question)}", append=True)
+    turn.status("COMPLETED")
+
+
 class Calls(SavedCalls):
     async def record_scripts(self, agent, url):
-        take = agent._take  # it reads only text
+        take = agent._take  # it reads only text, and keeps no role
 
-        def take_text(message):
-            return take(message | {"parts": (message.get("parts") or message["content"])[:1]})
+        def take_whole(message):
+            task_id = take(message | {"parts": [{"text": ""}]})
+            agent.tasks[task_id]["history"][-1] = message
+            return task_id
 
-        agent._take = take_text
+        agent._take = take_whole
         for how, flags in (("whole", []), ("stream", ["--stream"])):
             scripts = {"everything": with_everything(agent.dialect), "tokens": in_tokens, "pause": asking}
             for name, agent.script in scripts.items():
@@ -69,6 +81,8 @@ class Calls(SavedCalls):
             agent.script, agent.opens_with_task = hello, False
             await self.save(f"{agent.dialect} resumed {how}", url, *flags, "--task", task_id)
             agent.opens_with_task = True
+        agent.script = with_pauses
+        await self.save(f"{agent.dialect} pauses stream", url, "--stream")
         agent.event = ("message", said("No task"))
         await self.save(f"{agent.dialect} message", url)
 
@@ -201,6 +215,43 @@ def test_no_covered_passage_can_be_changed_and_no_change_is_covered(corpus, hone
     assert 0.1 < sum(bool(each and each["accepted"]) for each in verdicts) / len(edits) < 0.9
 
 
+def reworded(value, words):
+    if type(value) is list:
+        return [reworded(each, words) for each in value]
+    if type(value) is dict:
+        return {
+            name: each + FORGED if name in WORDS and each == words else reworded(each, words)
+            for name, each in value.items()
+        }
+    return value
+
+
+def test_words_are_covered_exactly_if_changing_them_fails_the_check(corpus, honest):
+    edits = [
+        (name, words)
+        for name, file in corpus.files.items()
+        if honest[name]["accepted"]
+        for words in sorted({each for path, each in places_in(file) if path[-1] in WORDS and each})
+    ]
+    verdicts = corpus.verdicts(reworded(corpus.files[name], words) for name, words in edits)
+    marks = [any(words in text for _, text in covered(honest[name])) for name, words in edits]
+    assert [edit for edit, mark, after in zip(edits, marks, verdicts, strict=True) if mark == after["accepted"]] == []
+    assert set(marks) == {True, False}
+
+
+def test_no_signature_that_the_platform_cannot_check_looks_like_tampering(corpus, honest):
+    names = [name for name in corpus.files if honest[name]["accepted"]]
+    job = {"kind": "file", "options": {"didDocuments": corpus.documents}}
+    jobs = [job | {"text": text_of(corpus.files[name]), "signatures": count} for name in names for count in (0, 1)]
+    reports = by_javascript(jobs)
+    for report in reports:
+        (verdict,) = report["verdicts"]
+        found = report["exit_code"], verdict["standing"], [each["code"] for each in verdict["next"]]
+        assert found == ((2, "none", ["NO_ALGORITHM"]) if report["lacked"] else (0, "accepted", []))
+        assert not (report["lacked"] and covered(verdict))
+    assert {each["lacked"] for each in reports[1::2]} == {True, False}
+
+
 @pytest.mark.parametrize("dialect", DIALECTS)
 def test_all_that_was_said_is_shown_and_the_rules_decide_what_is_covered(honest, dialect):
     def marks(name):
@@ -234,11 +285,13 @@ def test_all_that_was_said_is_shown_and_the_rules_decide_what_is_covered(honest,
     assert marks("tokens stream, evidence")[1:] == [("Messages", "Send 250", True)]
     uncovered = {each["text"] for each in honest[f"{dialect} everything whole, alone"]["uncovered"]}
     assert {"note", "label", "unknown", "2026-01-01T00:00:00Z"} <= uncovered
-    assert not uncovered & {"invoice", "100", "done", "a.txt"}
+    assert not uncovered & {"invoice", "100", "thinking", "a.txt"}
 
 
 def test_a_task_that_the_first_release_signed():
-    task, documents = (json.loads((ROOT / f"tests/released/v1/{name}.json").read_text()) for name in ("task", "documents"))
+    task, documents = (
+        json.loads((ROOT / f"tests/released/v1/{name}.json").read_text()) for name in ("task", "documents")
+    )
     edits = edits_of(task)
     texts = [json.dumps(each) for each in (task, *(edited(task, *edit) for edit in edits))]
     reports = by_javascript([{"kind": "file", "text": each, "options": {"didDocuments": documents}} for each in texts])
