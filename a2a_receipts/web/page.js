@@ -1,7 +1,7 @@
 // The page's controls. Every change withdraws the verdict at once, and only the newest check may show one.
 import { didWebUrl } from "./did.mjs";
 import { DIALECTS } from "./events.mjs";
-import { itemsOfFiles, optionsFromFiles, optionsFromKeys } from "./page_check.mjs";
+import { itemOfExample, itemsOfFiles, optionsFromFiles, optionsFromKeys } from "./page_check.mjs";
 import { fetchDocument, isFetchable } from "./page_fetch.mjs";
 import { fileRows, heldFiles, holdFiles, isJudged, pastedFile, releaseFile } from "./page_files.mjs";
 import { leadOfAll } from "./page_lead.mjs";
@@ -88,7 +88,10 @@ function offersFor({ code, did }) {
   if (code === "KEY_DID") {
     return grantOffer("Check it with the key in its name", "Anyone can make such a name. It does not tell you who signed.", () => granted.keyDids.add(did));
   }
-  return code === "NEEDS_DOCUMENT" && isFetchable(did) && fetchOffer(did);
+  if (code === "STALE_DOCUMENT") return element("small", "offer", "Remove the old document from your files when you add the new one.");
+  if (code !== "NEEDS_DOCUMENT") return null;
+  const choose = actionButton("", "Add its DID document", () => byId("documents-file").click());
+  return [element("div", "offer", choose, element("small", "", "This is a small file, often named did.json, that lists the signer's keys.")), isFetchable(did) && fetchOffer(did)];
 }
 
 function showFieldsFor(files) {
@@ -100,8 +103,8 @@ function showFieldsFor(files) {
 
 async function judgeExample({ id, what, expectation, kind, text, action, options }) {
   const files = [await pastedFile(`Example ${id}`, text, kind === "seal" ? "seal" : "evidence")];
-  const items = await itemsOfFiles(files, { ...options, action: kind === "seal" ? action : undefined });
-  const notice = `This is an example, checked with its own public test keys and not yours. ${what} Expected: ${expectation}.`;
+  const items = [await itemOfExample(kind, text, action, options)];
+  const notice = `This is an example. It is checked as one ${kind}, with its own public test keys and not yours. ${what} Expected: ${expectation}.`;
   return { notice: element("p", "notice", notice), lead: leadOfAll(items), findings: [findingsOfAll(items, () => null), recordCard(files, null)] };
 }
 

@@ -1,7 +1,8 @@
 // From the files and the trust that were given to the items of a report.
 import { isJudged } from "./page_files.mjs";
-import { UsageError } from "./trust.mjs";
-import { verifyFile } from "./verifier.mjs";
+import { explained } from "./standing.mjs";
+import { UsageError, readTrust } from "./trust.mjs";
+import { verifyFile, verifyReceipt, verifySeal, verifyTask } from "./verifier.mjs";
 
 const withRole = (files, role) => files.filter((each) => each.role === role);
 
@@ -59,4 +60,11 @@ export async function itemsOfFiles(files, options) {
     }
   }
   return items.flat();
+}
+
+/** A vector says what it is to be read as. Sorted by its content, an array around a receipt would pass as a list. */
+export async function itemOfExample(kind, text, action, options) {
+  const checking = kind === "seal" ? verifySeal(text, action, options) : (kind === "task" ? verifyTask : verifyReceipt)(text, options);
+  const verdict = Object.assign(await explained(await checking, readTrust(options)), { form: kind });
+  return { standing: verdict.standing, verdict, action, notChecked: [] };
 }

@@ -62,6 +62,7 @@ export const releaseFile = (held) => heldFiles.splice(heldFiles.indexOf(held), 1
 export function fileDescription({ role, what, dids, problem }) {
   if (!role) return "Reading…";
   if (problem) return "Cannot be used";
+  if (isJudged({ role }) && what) return what[0].toUpperCase() + what.slice(1);
   return [ROLE_WORDS[role], role === "documents" && dids?.length ? dids.join(", ") : what].filter(Boolean).join(": ");
 }
 

@@ -1,8 +1,8 @@
 // The first thing that a reader sees: the verdict in a title and a sentence.
 import { BEYOND_THIS_VERIFIER } from "./evidence.mjs";
 import { ANY_ISSUER } from "./receipt.mjs";
-import { banner, element, pill, rowList } from "./page_text.mjs";
-import { STANDING_WORDS, asSentence, keySourceWords, signerName, timeWords, troubleWords, verdictCodes } from "./page_words.mjs";
+import { banner, element, pill, rowList, shortened, withCommand } from "./page_text.mjs";
+import { STANDING_WORDS, asSentence, keySourceWords, signerName, timeWords, troubleWords } from "./page_words.mjs";
 
 const MAX_QUOTED_CHARACTERS = 90;
 const MAX_LEAD_CAUSES = 5;
@@ -15,17 +15,25 @@ const KIND_NOTES = {
 const leadLine = (...words) => element("p", "lead", words);
 const plainLine = (text) => text && element("p", "", text);
 
-function whoSaidIt({ tasks: [task], passages, form }) {
+/** Whoever forges a receipt can forge a document to go with it. */
+function identifiedBy(source) {
+  const advice = ["your documents", "your trusted keys"].includes(source) ? ", so be sure that it came from the signer" : "";
+  return `The signer is identified by ${keySourceWords(source)}${advice}.`;
+}
+
+function whoSaidIt({ tasks: [task], tree, passages, form }) {
   const [who, when] = [element("b", "", signerName(task.issuer)), element("b", "", timeWords(task.issued_at))];
   const signed = (side) => passages.find((each) => each.side === side && each.covered);
   const asked = signed("request")?.text.trim().replace(/[ \r\n]+/g, " ");
   const start = asked && asked.slice(0, MAX_QUOTED_CHARACTERS) + (asked.length > MAX_QUOTED_CHARACTERS ? "…" : "");
-  const what = signed("answer") ? "the answer below" : form === "receipt" ? "this receipt" : "a receipt for this task";
+  const what = signed("answer") ? "the answer below" : [form === "receipt" ? "this" : "a", " receipt for the task ", element("q", "", shortened(task.task_id, MAX_QUOTED_CHARACTERS))];
+  const absent = tree?.filter(({ index }) => index === null).length;
   return [
-    leadLine(who, ` signed ${what}`, asked && [", in reply to ", element("q", "", start), ","], " on ", when, "."),
-    plainLine(`Who signed rests on ${keySourceWords(task.key_source)}. The time is the signer's own word.`),
+    leadLine(who, " signed ", what, asked && [", in reply to ", element("q", "", start), ","], " on ", when, "."),
+    plainLine(`${identifiedBy(task.key_source)} The time is the signer's own word.`),
     !signed("answer") && !asked && plainLine("The file shows no signed request or answer."),
     signed("answer") && !asked && plainLine("The file does not show which request this answers."),
+    absent && plainLine(`It rests on the work of other tasks. The file lacks ${absent} of their receipts.`),
     task.outcome && !["completed", "message"].includes(task.outcome) && element("p", "notice", `The task did not complete. Its signed outcome is: ${task.outcome}.`),
   ];
 }
@@ -54,24 +62,22 @@ function cautionsOn(verdict) {
 const cautionNotices = (cautions) => [...new Set(cautions)].map((caution) => element("p", "notice", caution));
 
 /** An item is `{name, standing}` with a `verdict`, or with the `title` and `error` of a file that has none. */
-export function leadOfItem({ verdict, standing, title, error }) {
-  if (!verdict) return banner(standing, title, leadLine(asSentence(error)));
-  const [kind, codes] = [plainLine(KIND_NOTES[verdict.kind]), verdict.result && element("p", "codes", verdictCodes(verdict))];
+export function leadOfItem({ name, verdict, standing, title, error }) {
+  if (!verdict) return banner(standing, title, leadLine(element("b", "", name), ": ", withCommand(asSentence(error))));
+  const kind = plainLine(KIND_NOTES[verdict.kind]);
   if (verdict.accepted) {
     const sentences = verdict.seal ? whoApprovedIt(verdict) : whoSaidIt(verdict);
-    return banner(standing, "Accepted: signed and unchanged", sentences, kind, cautionNotices(cautionsOn(verdict)), codes);
+    return banner(standing, "Accepted: signed and unchanged", sentences, kind, cautionNotices(cautionsOn(verdict)));
   }
   const [heading, meaning] = troubleWords(verdict);
   const causes = verdict.refusals.length ? verdict.refusals : [verdict];
   const details = [...new Set(causes.map(({ detail }) => asSentence(detail)))];
-  const isStale = verdict.next.some(({ code }) => code === "STALE_DOCUMENT");
   return banner(
     standing,
     heading,
-    meaning && leadLine(meaning, isStale && " Or your DID document may be out of date."),
+    meaning && leadLine(meaning),
     rowList("causes", details, (detail) => element("li", "", detail), MAX_LEAD_CAUSES),
     kind,
-    codes,
   );
 }
 
@@ -94,7 +100,7 @@ export function leadOfAll(items) {
     worst,
     worst === "accepted" ? `All ${items.length} are accepted` : `${held.length} of ${items.length} accepted`,
     leadLine(meaning[worst]),
-    worst !== "accepted" && element("p", "", counts.map(([standing, count]) => [pill(standing, `${STANDING_WORDS[standing]}: ${count}`), " "])),
+    worst !== "accepted" && element("p", "counts", counts.map(([standing, count]) => pill(standing, `${STANDING_WORDS[standing]}: ${count}`))),
     cautionNotices(held.flatMap(({ verdict }) => cautionsOn(verdict))),
   );
 }

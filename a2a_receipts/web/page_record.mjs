@@ -8,7 +8,7 @@ const recordList = (rows) => rows.length > 0 && element("ul", "", rows.map((row)
 
 function trustGiven({ trustedIssuers, didDocuments, trustBundleDocuments, keyDids = [], dialect }, keys, fetched) {
   return [
-    trustedIssuers ? trustedIssuers.map((did) => ["Expected signer: ", element("code", "", did)]) : ["No signer was named as expected."],
+    trustedIssuers ? trustedIssuers.map((did) => ["Expected signer: ", element("code", "", did)]) : ["No particular signer was required."],
     didDocuments ? ["The DID documents listed above."] : [],
     keys.map((key) => ["Trusted key: ", element("code", "", key)]),
     fetched.map((did) => ["The DID document fetched from ", element("code", "", didWebUrl(did))]),

@@ -55,6 +55,12 @@ export function quotation(text, room) {
   return [shown, notices.map((notice) => notice && element("p", "notice", notice))];
 }
 
+/** Advice that ends in a command, with the command set apart. */
+export function withCommand(advice) {
+  const [, words, command] = /^([^]*: )(a2a-receipts [\w -]+)\.?$/.exec(advice) ?? [];
+  return command ? [words, element("code", "command", command)] : advice;
+}
+
 export function iconOf(standing) {
   if (!ICON_PATHS[standing]) return null;
   const [icon, path] = ["svg", "path"].map((tag) => document.createElementNS("http://www.w3.org/2000/svg", tag));

@@ -3,6 +3,7 @@ import { didWebUrl, isSelfCertifying } from "./did.mjs";
 import { moment } from "./time.mjs";
 
 const CHANGED = "Tampered with";
+const UNKNOWN_KEY = "Not signed with a known key";
 // By the first code that explains the verdict: a title, and what it means.
 const FAILURE_WORDS = {
   CONTENT_ID_MISMATCH: [CHANGED, "The receipt was changed after it was signed."],
@@ -13,8 +14,8 @@ const FAILURE_WORDS = {
   AMBIGUOUS_TASK: ["Possibly tampered with", "The file holds something that was not signed, or that can be read in two ways."],
   ISSUER_MISMATCH: ["Signed by someone else", "It names one signer, and was signed with the key of another."],
   ACTION_MISMATCH: ["Not the action that was approved", "The Seal is for another action, or the action was changed."],
-  KEY_NOT_IN_DID_DOCUMENT: ["Not signed with a known key", "The key that signed this is not among those that you have for its signer. It may be forged."],
-  UNTRUSTED_KEY: ["Not signed with a known key", "The key that signed this is none of those that you trust. It may be forged."],
+  KEY_NOT_IN_DID_DOCUMENT: [UNKNOWN_KEY, "The key that signed this is not among those that you have for its signer. It may be forged."],
+  UNTRUSTED_KEY: [UNKNOWN_KEY, "The key that signed this is none of those that you trust. It may be forged."],
   KEY_REVOKED: ["Signed with a revoked key", "The signer has withdrawn this key, so someone else may have used it."],
   NO_RECEIPT: ["Not signed", "It carries no receipt, so nothing shows who said it."],
   UNSIGNED: ["Not signed", "It carries no signature, so nothing shows who approved it."],
@@ -29,8 +30,15 @@ const REFUSAL_WORDS = {
   NOT_APPROVED: "The signature holds, but the decision is not an approval.",
   EXPIRED: "The signature holds, but the approval has expired.",
 };
+// By the code of the next step: what is missing.
+const NEED_WORDS = {
+  NEEDS_DOCUMENT: "The signer's keys are missing, so nothing shows yet who signed this.",
+  KEY_DID: "The signer has no name but its key, and you have not allowed that key.",
+  NEEDS_PROOF: "The file lacks the proof that connects it with your checkpoint.",
+  NEEDS_TASK: "The file holds only a part of what was signed.",
+};
 const KEY_SOURCE_WORDS = {
-  "your documents": "the DID document that you gave",
+  "your documents": "the DID document (a list of keys) that you gave",
   "your trusted keys": "the key that you gave",
   "the DID itself": "nothing but the key itself, which anyone could have made",
   "a fetch": "the DID document that you fetched from the signer's website",
@@ -45,7 +53,7 @@ export const STANDING_WORDS = {
 };
 const IN_UTC = new Intl.DateTimeFormat("en-GB", { dateStyle: "long", timeStyle: "medium", timeZone: "UTC" });
 
-export const asSentence = (text) => text.replace(/^[a-z]+\b(?![_:.])/, (word) => word[0].toUpperCase() + word.slice(1)).replace(/(?<![.?])$/, ".");
+export const asSentence = (text) => text.replace(/^[a-z]+\b(?![_.]|:\S)/, (word) => word[0].toUpperCase() + word.slice(1)).replace(/(?<![.?])$/, ".");
 export const keySourceWords = (source) => KEY_SOURCE_WORDS[source] ?? source;
 export const timeWords = (text) => (Number.isFinite(moment(text)) ? `${IN_UTC.format(moment(text))} UTC` : text);
 
@@ -56,23 +64,26 @@ export function signerName(did) {
 }
 
 /** `[title, meaning]` of a verdict that is not accepted. */
-export function troubleWords({ standing, result, reason, refusals }) {
-  const codes = result === "VALID" ? refusals.map(({ code }) => code) : [reason];
+export function troubleWords({ standing, result, reason, refusals, next }) {
+  const codes = [...(result === "VALID" ? refusals : [{ code: reason }]), ...next].map(({ code }) => code);
   const first = (table) => table[codes.find((code) => code in table)];
+  if (standing === "failed" && codes.includes("STALE_DOCUMENT")) {
+    const meaning = "The signer's DID document does not list the key that signed this. The document may be out of date, or the receipt is forged.";
+    return [UNKNOWN_KEY, meaning];
+  }
+  if (standing === "failed" && codes.includes("CUT_SHORT")) return ["Cut short", "The file ends before its receipt, so nothing shows who said it."];
   if (standing === "failed") return first(FAILURE_WORDS) ?? ["Does not hold", "Do not rely on this file."];
   if (standing === "refused") {
     return ["Signed, but not accepted", first(REFUSAL_WORDS) ?? "The signature holds, but a condition is not met."];
   }
   if (standing === "needs") {
-    const meaning =
-      result === "UNVERIFIABLE_KEY"
-        ? "The signature fits, but nothing shows yet whose key made it."
-        : "The check cannot be finished with what you have given.";
+    const meaning = first(NEED_WORDS) ?? "The check cannot be finished with what you have given.";
     return ["Something more is needed", `${meaning} This is no sign of tampering, and no proof either.`];
   }
   if (result === "NOT_CHECKED") {
     return ["No verdict in this browser", "This browser cannot check this kind of signature. That says nothing about the file."];
   }
+  if (codes.includes("OTHER_LOG")) return ["No verdict: the wrong checkpoint", "This says nothing for or against the evidence."];
   return result ? ["No verdict", "This says nothing for or against the evidence."] : ["Not something that this page reads", null];
 }
 

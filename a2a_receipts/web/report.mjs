@@ -1,8 +1,8 @@
 // The findings under a verdict: what to do next, what was said, and what was and was not checked.
 import { chainCard, isFormatClaim, timelineCard } from "./page_chain.mjs";
 import { leadOfItem } from "./page_lead.mjs";
-import { element, factList, firstRows, pill, quotation, rowList, titledCard } from "./page_text.mjs";
-import { STANDING_WORDS, asSentence, keySourceWords, signerName, timeWords } from "./page_words.mjs";
+import { element, factList, firstRows, pill, quotation, rowList, titledCard, withCommand } from "./page_text.mjs";
+import { STANDING_WORDS, asSentence, keySourceWords, signerName, timeWords, verdictCodes } from "./page_words.mjs";
 
 const MAX_SHOWN_CONTENT = 300_000; // for each side of the exchange, shared among the items
 const MAX_SHOWN_ITEMS = 100;
@@ -15,13 +15,17 @@ const CHECK_STATES = {
   skipped: ["none", "Not run"],
 };
 const SIDE_TITLES = { request: "The request", answer: "The answer", other: "Also in the exchange" };
+const ASK_AGAIN = { text: "Do not rely on this file. Ask whoever gave it to you for the original, exactly as it was first saved." };
+
+// A2A's word for what a task produces means nothing to an outsider.
+const plainLabel = (label) => label.replace("Artifact", "Result").replace("artifact", "result").replace(/^Request$/, "Caller's message");
 
 function passageBlocks(passages, room) {
   const [blocks, more] = firstRows(passages, ({ label, text, covered, note }) => {
     const state = covered ? pill("accepted", "Covered by the signature") : pill("none", "Not confirmed by a signature");
     const shown = quotation(text, room);
     room = Math.max(0, room - text.length);
-    return element("div", covered ? "passage covered" : "passage", element("div", "line", label, state), shown, note && element("p", "soft", note));
+    return element("div", covered ? "passage covered" : "passage", element("div", "line", plainLabel(label), state), shown, note && element("p", "soft", note));
   });
   return [blocks, more && element("p", "notice", more)];
 }
@@ -50,29 +54,31 @@ function callerCard({ caller, acknowledgements = [] }) {
   const signatures = [...(caller ? [["request", caller]] : []), ...acknowledgements.map((each) => ["acknowledgement of the answer", each])];
   const row = ([what, { accepted, issuer, key_source: source, refusals, detail }]) =>
     accepted
-      ? element("li", "", `The ${what} was signed by `, element("b", "", signerName(issuer)), " (", element("code", "", issuer), `). That rests on ${keySourceWords(source)}.`)
+      ? element("li", "", `The ${what} was signed by `, element("b", "", signerName(issuer)), " (", element("code", "", issuer), `). That signer is identified by ${keySourceWords(source)}.`)
       : element("li", "", `Nothing shows who signed the ${what}. `, asSentence(refusals[0]?.detail ?? detail));
   return titledCard("The caller", rowList("points callers", signatures, row));
 }
 
-function technicalDetails({ checks, tasks: [task], receipt, standing }) {
+/** The format's codes stay out of the headline: a receipt in an edited file is VALID, and a bundle without a proof INVALID. */
+function technicalDetails(verdict) {
+  const { checks, tasks: [task], receipt, standing } = verdict;
   // A check that could not be finished must not look like one that found a fault.
   const stateOf = (state) => (state === "failed" && standing !== "failed" ? "unknown" : state);
   const check = ({ name, state }) => element("li", "line", name, pill(...CHECK_STATES[stateOf(state)]));
-  const facts = [["Key", task?.key], ["Receipt", receipt?.content_id], ...(task?.claims.filter(isFormatClaim) ?? []).map(({ type, detail }) => [type, detail])];
-  return (
-    checks.length > 0 &&
-    element("details", "technical", element("summary", "", "Each check, and technical details"), element("div", "card", element("ol", "checks", checks.map(check)), factList(facts)))
-  );
+  const codes = standing !== "none" && element("code", "codes", verdictCodes(verdict));
+  const facts = [["Result code", codes], ["Key", task?.key], ["Receipt", receipt?.content_id], ...(task?.claims.filter(isFormatClaim) ?? []).map(({ type, detail }) => [type, detail])];
+  const card = element("div", "card", element("ol", "checks", checks.map(check)), factList(facts));
+  return element("details", "technical", element("summary", "", "Each check, and technical details"), card);
 }
 
 const notCheckedCard = (title, lines) => titledCard(title, rowList("points", [...new Set(lines)], (line) => element("li", "", asSentence(line))));
 
 function findingsOfItem({ verdict, action, notChecked }, offersFor, room) {
   if (!verdict?.result) return [];
-  const step = (next) => element("li", "", element("p", "", next.text), offersFor(next, verdict));
+  const step = (next) => element("li", "", element("p", "", withCommand(next.text)), offersFor(next, verdict));
+  const steps = verdict.standing === "failed" && !verdict.next.length ? [ASK_AGAIN] : verdict.next;
   return [
-    titledCard("What to do next", rowList("steps", verdict.next, step, 20)),
+    titledCard("What to do next", rowList("steps", steps, step, 20)),
     exchangeCards(verdict, action, room),
     sealCard(verdict),
     callerCard(verdict),
