@@ -72,7 +72,7 @@ export function chainCard(verdict) {
   });
   return titledCard(
     rows.some(({ depth }) => depth) ? "The chain of agents" : "What the receipt says",
-    rows.some(({ depth }) => depth) && element("p", "soft", "Under each task stand the tasks whose results it used."),
+    rows.some(({ depth }) => depth) && element("p", "soft", "Under each task stand the tasks that it cites as its sources."),
     !verdict.accepted && element("p", "soft", "Until the evidence is accepted, anyone could have written this."),
     lists[0],
     more && element("p", "soft", more),

@@ -33,7 +33,7 @@ function whoSaidIt({ tasks: [task], tree, passages, form }) {
     plainLine(`${identifiedBy(task.key_source)} The time is the signer's own word.`),
     !signed("answer") && !asked && plainLine("The file shows no signed request or answer."),
     signed("answer") && !asked && plainLine("The file does not show which request this answers."),
-    absent && plainLine(`It rests on the work of other tasks. The file lacks ${absent} of their receipts.`),
+    absent && plainLine(`It cites other tasks. The file lacks ${absent} of their receipts.`),
     task.outcome && !["completed", "message"].includes(task.outcome) && element("p", "notice", `The task did not complete. Its signed outcome is: ${task.outcome}.`),
   ];
 }

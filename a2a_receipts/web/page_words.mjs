@@ -64,21 +64,22 @@ export function signerName(did) {
 }
 
 /** `[title, meaning]` of a verdict that is not accepted. */
-export function troubleWords({ standing, result, reason, refusals, next }) {
+export function troubleWords({ standing, result, reason, refusals, next, form }) {
   const codes = [...(result === "VALID" ? refusals : [{ code: reason }]), ...next].map(({ code }) => code);
   const first = (table) => table[codes.find((code) => code in table)];
-  if (standing === "failed" && codes.includes("STALE_DOCUMENT")) {
+  if (reason === "KEY_NOT_IN_DID_DOCUMENT" && codes.includes("STALE_DOCUMENT")) {
     const meaning = "The signer's DID document does not list the key that signed this. The document may be out of date, or the receipt is forged.";
     return [UNKNOWN_KEY, meaning];
   }
   if (standing === "failed" && codes.includes("CUT_SHORT")) return ["Cut short", "The file ends before its receipt, so nothing shows who said it."];
+  if (form === "broken") return ["Damaged", "It looks like evidence, but cannot be read as it stands, so no signature was checked. Copying or editing can do this."];
   if (standing === "failed") return first(FAILURE_WORDS) ?? ["Does not hold", "Do not rely on this file."];
   if (standing === "refused") {
     return ["Signed, but not accepted", first(REFUSAL_WORDS) ?? "The signature holds, but a condition is not met."];
   }
   if (standing === "needs") {
     const meaning = first(NEED_WORDS) ?? "The check cannot be finished with what you have given.";
-    return ["Something more is needed", `${meaning} This is no sign of tampering, and no proof either.`];
+    return ["Something more is needed", `${meaning} This is no sign of tampering, but do not rely on the file yet.`];
   }
   if (result === "NOT_CHECKED") {
     return ["No verdict in this browser", "This browser cannot check this kind of signature. That says nothing about the file."];

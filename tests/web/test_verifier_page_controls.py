@@ -87,6 +87,12 @@ async def test_pasted_evidence_and_trust(page):
     assert (await title(page), "DID document" in await page.inner_text("#headline")) == (NOT_READ, True)
 
 
+async def test_evidence_in_a_markdown_fence_is_called_damaged_with_the_cause_and_its_line(page):
+    assert await drop(page, {"did.json": DOCUMENTS, "chat.md": f"Here:\n```json\n{GENUINE}\n```"}) == "Damaged"
+    assert "Markdown fence (line 2" in await page.inner_text("#headline .failed")
+    await assert_accessible(page)
+
+
 async def test_one_bad_line_among_many_is_counted_and_shown_first(page):
     lines = "\n".join([GENUINE] * 150 + [EDITED])
     assert await drop(page, {"did.json": DOCUMENTS, "export.jsonl": lines}) == "150 of 151 accepted"
