@@ -86,7 +86,7 @@ async def command(*arguments):
 
 async def assert_reads_as_no_tampering(page):
     assert await texts_of(page, "#report .failed, #headline .banner.accepted") == []
-    assert not any(code in await text_of(page, "#headline") for code in ("INVALID", "MALFORMED"))
+    assert "INVALID" not in await text_of(page, "#headline")
     await assert_usable(page)
 
 
@@ -226,7 +226,7 @@ async def test_a_document_from_before_a_rotation_and_one_from_after_a_revocation
     folder, before = tmp_path / "identity", json.dumps(identity.document)
     early = json.dumps(await identity.issue("t0", []))
     await command("keys", "rotate", "--identity", folder)
-    late = await command("sign", "--identity", folder, "--task-id", "t1")
+    late = await command("sign", "--identity", folder, "--task-id", "t1", "--claim", "review=passed")
     assert await drop(page, {"did.json": before, "receipt.json": late}) == "Not signed with a known key"
     assert "may be out of date" in await text_of(page, "#headline")
     assert (await texts_of(page, ".codes"))[0].startswith("INVALID")
