@@ -1,12 +1,11 @@
 // Checks a file as a person saved it, whatever it holds. Every item gets a verdict, or a reason why there is none.
 import { checkEvidence, isOfTheTask } from "./evidence.mjs";
-import { MAX_INPUT_BYTES, Malformed, folded, isObject, objectOf, parseJson, without } from "./json.mjs";
-import { insist, isEmpty } from "./parts.mjs";
+import { MAX_INPUT_BYTES, Malformed, folded, isObject, isString, parseJson, without } from "./json.mjs";
 import { NO_TASK, checkReceipt, unchecked } from "./receipt.mjs";
-import { OPEN_REQUEST, readRequest, requestProblems } from "./request.mjs";
+import { OPEN_REQUEST, readSavedRequest, requestProblems } from "./request.mjs";
 import { RECEIPT_NAMES, signsOfTraffic } from "./saved.mjs";
 import { checkSeal } from "./seal.mjs";
-import { messageIn, sortInput, sortValue, taskListIn } from "./sorting.mjs";
+import { sortInput, sortValue, taskListIn } from "./sorting.mjs";
 import { explained } from "./standing.mjs";
 import { checkStream } from "./stream.mjs";
 import { checkTask } from "./task.mjs";
@@ -14,31 +13,30 @@ import { UsageError, outsideBundle, readTrust } from "./trust.mjs";
 import { Verdict } from "./verdict.mjs";
 
 const REQUEST_CHECK = "The receipt answers the request that you gave";
+const EMPTY_LIST = "This is an empty list. There is nothing in it to check.";
 const EXIT_CODES = { INVALID: 1, UNVERIFIABLE_KEY: 3, VALID: 4 };
 const WORST_FIRST = [1, 2, 3, 4, 0];
 
+const isRaw = (input) => isString(input) || input instanceof Uint8Array;
+const whereItBelongs = ({ advice, what }) => advice ?? `This seems to be ${what}. Give it as the evidence.`;
+
 /** The body of a file that the auditor gave in a certain role. */
 function givenAs(role, name, input) {
-  if (input == null || (typeof input !== "string" && !(input instanceof Uint8Array))) return input;
+  if (!isRaw(input)) return input;
   const sorted = sortInput(input);
   if (sorted.role === role || sorted.body?.text.trim() === "[]") return sorted.body.text;
-  throw new UsageError(`${name}: ${sorted.advice ?? `This seems to be ${sorted.what}. Give it as the evidence.`}`);
+  throw new UsageError(`${name}: ${sorted.error?.message ?? whereItBelongs(sorted)}`);
 }
 
-/** A saved request has lost its URL, so it is read as one that was sent to the root of its host. */
 async function requestIn(input) {
+  const given = isRaw(input) ? input : JSON.stringify(input);
   try {
-    const saved = parseJson(givenAs("request", "the request", input), MAX_INPUT_BYTES);
-    const message = isObject(saved) && messageIn(saved);
-    insist(message, "it sends no message");
-    const isOld = !isEmpty(message.content);
-    const route = "method" in saved ? "/" : isOld ? "/v1/message:send" : "/message:send";
-    const params = message === saved ? objectOf({ message }) : saved;
-    const isOldRpc = !("method" in saved) && message.role === "user";
-    const body = isOldRpc ? objectOf({ method: "message/send", params }) : params;
-    return await readRequest(`http://agent${isOldRpc ? "/" : route}`, "", body);
+    return await readSavedRequest(parseJson(given, MAX_INPUT_BYTES));
   } catch (error) {
-    throw error instanceof Malformed ? new UsageError(`the request: ${error.message}`) : error;
+    if (!(error instanceof Malformed)) throw error;
+    const sorted = sortInput(given);
+    const why = sorted.role === "request" ? error.message : (sorted.error?.message ?? whereItBelongs(sorted));
+    throw new UsageError(`the request: ${why}`);
   }
 }
 
@@ -86,7 +84,7 @@ async function checkItem({ value, error, form, advice, stray }, trust, request) 
   if (!form) return unjudged(advice);
   if (form === "bundle") return checkBundle(value, trust, request);
   const verdict = await (form === "receipt" ? checkReceipt : checkTask)(() => value, trust);
-  if (stray && verdict.result === "VALID") {
+  if (stray && verdict.accepted) {
     verdict.demand("Nothing beside the list could pass for a task", [["AMBIGUOUS_TASK", beside(stray)]]);
   }
   if (form === "receipt") {
@@ -113,10 +111,13 @@ function* itemsIn(records) {
       [records.length > 1 && `line ${line}`, item && `item ${item}`].filter(Boolean).join(", ") || null;
     const list = isObject(value) && sortValue(value).form === "list" && taskListIn(value);
     const stray = list && strayBeside(value, list);
-    if (error || (stray && !list.holder[list.name].length)) {
+    const items = list ? list.holder[list.name] : value;
+    if (error || (stray && !items.length)) {
       yield { form: "broken", place: place(), error: error ?? new Malformed(beside(stray)) };
-    } else if (list || Array.isArray(value)) {
-      for (const [index, each] of (list ? list.holder[list.name] : value).entries()) {
+    } else if (Array.isArray(items) && !items.length) {
+      yield { advice: EMPTY_LIST, place: place() };
+    } else if (Array.isArray(items)) {
+      for (const [index, each] of items.entries()) {
         const sorted = sortValue(each);
         yield {
           ...sorted,
@@ -165,7 +166,7 @@ export async function verifyFile(input, { request, action, didDocuments, checkpo
   if (!globalThis.crypto?.subtle)
     return unread("This platform offers no cryptography here. A browser needs the page from disk or HTTPS.");
   const verdicts = await verdictsOn(sorted, trust, asked, action);
-  if (!verdicts.length) return unread("This seems to be an empty list. There is nothing in it to check.");
+  if (verdicts.length === 1 && verdicts[0].error) return unread(verdicts[0].error);
   const notes = [
     sorted.body?.headers && "the HTTP status and headers",
     sorted.form === "list" && "whether the list is complete",

@@ -1,4 +1,5 @@
 // Cuts a saved file into what is to be checked: the body after any HTTP headers, and the JSON texts in that.
+import { isContainer } from "./events.mjs";
 import { MAX_INPUT_BYTES, Malformed, parseJson } from "./json.mjs";
 
 const STATUS_LINE = /HTTP\/[1-3](?:\.\d)? (\d{3})(?: [^\r\n]*)?\r?\n/y;
@@ -92,11 +93,11 @@ export function fenceIn({ text, line }) {
   return fence && new Malformed(`a Markdown fence (line ${line + lineCount(text.slice(0, fence.index)) - 1})`);
 }
 
-/** `[{line, text, value or error}]`. One JSON text with other things around it is one broken record. */
+/** `[{line, text, value or error}]`. Text in which no whole object or array stands is one broken record. */
 export function recordsIn(body) {
   const whole = parsed(body);
   if (!whole.error) return [whole];
-  const texts = [...textsIn(body.text.split("\n"), body.line)];
-  const records = texts.filter(({ text }) => /^\s*[{[]/.test(text)).length > 1 ? texts.map(parsed) : [];
-  return records.some(({ error }) => !error) ? records : [whole];
+  const lines = body.text.split("\n").map((line) => line.replace(/^\ufeff/, ""));
+  const records = [...textsIn(lines, body.line)].map(parsed);
+  return records.some(({ value }) => isContainer(value)) ? records : [whole];
 }

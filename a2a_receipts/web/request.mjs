@@ -141,6 +141,23 @@ export async function readRequest(url, version, body) {
   };
 }
 
+/** A request's body or its bare message. It has lost its URL, so it is read as sent to the root of its host. */
+export async function readSavedRequest(saved) {
+  insist(isObject(saved), "it is not a JSON object");
+  let [path, body] = ["/", saved];
+  if (!("jsonrpc" in saved)) {
+    const params = has(saved, "message", "request") ? saved : objectOf({ message: saved });
+    const { content, parts, role } = params.message ?? {};
+    const hasKind = [params.message, parts].flat().some((each) => !isEmpty(each?.kind));
+    if ("request" in params || (Array.isArray(content) && content.length)) [path, body] = ["/v1/message:send", params];
+    else if (role === "user" || hasKind) body = objectOf({ method: "message/send", params });
+    else [path, body] = ["/message:send", params];
+  }
+  const request = await readRequest(`http://agent${path}`, "", body);
+  insist(has(request.message, "parts", "content"), "it sends no message");
+  return request;
+}
+
 function addressProblem({ receipt, not_checked }, call) {
   const claims = claimsOf(receipt, "a2a.request").filter((each) => each.evidence_sha256 === call.digest);
   const bases = new Map(claims.map(({ address_sha256: address = "", base = "" }) => [address, base]));

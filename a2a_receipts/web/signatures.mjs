@@ -49,7 +49,7 @@ export async function signatureFits(name, key, signature, message) {
     const imported = await crypto.subtle.importKey(format, key, { name }, false, ["verify"]);
     return await crypto.subtle.verify({ name }, imported, signature, message);
   } catch (error) {
-    // A TypeError is how a platform says that it does not know the key format.
-    return ["NotSupportedError", "TypeError"].includes(error.name) ? null : false;
+    // Platforms name what they lack in many ways. Only a key that was understood and rejected is a no.
+    return error.name === "DataError" ? false : null;
   }
 }

@@ -26,7 +26,7 @@ const TEXT_FORMS = [
 const SIGNS_IN_TEXT =
   /"(content_id|signature|subject_card|claims|task_id|replies|checkpoint|jsonrpc|artifacts|contextId|messageId)"\s*:/;
 const OPENS_AS_JSON = /^[ \t\r\n]*(\{|\[[ \t]*([{["\]\r\n]|$))/;
-const OPENS_AS_STREAM = /^[\r\n]*:|(^|[\r\n])data: ?\{/;
+const OPENS_AS_STREAM = /^[\r\n]*:|(^|[\r\n])[ \t]*data: ?\{/;
 const MAX_SNIFFED = 2 ** 20;
 const RECEIPT_SIGNS = ["signature", "subject_card", "claims"];
 const WEAKER_SIGNS = ["content_id", "task_id", "replies", "checkpoint"];
@@ -54,7 +54,7 @@ export function taskListIn(value) {
 }
 
 /** The caller's message in the body of a request, or the bare message. */
-export function messageIn(body) {
+function messageIn(body) {
   const holder = isObject(body.params) ? body.params : body;
   return [holder.message, holder.request, body].find((each) => isObject(each) && USER_ROLES.includes(each.role));
 }

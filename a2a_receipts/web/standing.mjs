@@ -96,10 +96,9 @@ function tasksOf(verdict) {
 
 /** Adds to a verdict all that a report on it shows. */
 export async function explained(verdict, trust) {
-  const signed = [
-    ...(verdict.parts ?? [verdict]),
-    ...[verdict.caller, ...(verdict.acknowledgements ?? [])].filter((each) => each?.accepted),
-  ];
+  const { caller, parts = [verdict], acknowledgements = [] } = verdict;
+  const held = (callers) => callers.filter((each) => each?.accepted);
+  const signed = [...held([caller]), ...parts, ...held(acknowledgements)]; // their order within one second
   return Object.assign(verdict, await contentOf(verdict), {
     standing: standingOf(verdict),
     next: nextSteps(verdict, trust),

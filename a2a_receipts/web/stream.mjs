@@ -5,7 +5,7 @@ import { checkExchange } from "./exchange.mjs";
 import { isObject, isString } from "./json.mjs";
 import { insist, unlessAmbiguous } from "./parts.mjs";
 import { checkReceipt, unchecked } from "./receipt.mjs";
-import { framesIn, isKeepAlive, parseTraffic } from "./replies.mjs";
+import { framesIn, isKeepAlive, parseTraffic, streamedEvents } from "./replies.mjs";
 import { dialectOfStream, readSaved, straysIn } from "./saved.mjs";
 import { Stop, advising } from "./verdict.mjs";
 
@@ -60,13 +60,10 @@ async function follow({ body, lines: jsonLines }, trust) {
   if (endsAbruptly && !found.receipts.length) {
     throw advising("CUT_SHORT", new Stop("NO_RECEIPT", "the stream ends in the middle of an event"));
   }
+  Array.from(streamedEvents(reply, found.dialect)); // an event that cannot be read makes the whole file malformed
   let verdict = await checkExchange(impliedCall(found), [reply], trust);
   const { events, checked, isUnfoldable } = verdict.findings;
-  if (
-    isUnfoldable &&
-    found.receipts.length &&
-    found.values.length === frames.filter((each) => !isKeepAlive(each)).length
-  ) {
+  if (isUnfoldable && found.receipts.length) {
     const { detail } = verdict;
     verdict = await checkReceipt(() => found.receipts.at(-1), trust);
     if (verdict.result === "VALID") verdict.refuse("AMBIGUOUS_TASK", detail);

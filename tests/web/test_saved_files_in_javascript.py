@@ -60,7 +60,7 @@ def test_tampering_a_want_of_more_and_a_foreign_file_never_look_alike(reports):
     ],
 )
 def test_a_broken_file_names_its_cause(reports, name, cause):
-    (verdict,) = reports[name]["verdicts"]
+    verdict, *_ = reports[name]["verdicts"]
     assert verdict["result"] == "INVALID" and cause in verdict["detail"]
 
 
