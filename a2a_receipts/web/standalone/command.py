@@ -163,7 +163,7 @@ def main() -> int:
     except (UsageError, OSError) as error:
         print(legible(str(error)), file=sys.stderr)
         if args.json:
-            show(json.dumps(no_verdict(NoVerdict(error))))
+            show(json.dumps(dict.fromkeys(("file", "line", "item")) | no_verdict(NoVerdict(error))))
         return 2
     return min(codes - {0}, default=0)
 
