@@ -190,7 +190,7 @@ def of_requests(random, replies):
 
 def values_in(text):
     """Every JSON object or array that begins a line or an event's data."""
-    text, end = re.sub(r"(?im)^[ \t\ufeff]*(data:)?", "", "\n".join(text.splitlines())), 0
+    text, end = re.sub(r"(?im)^[ \t\ufeff]*(data:|(id|retry|event)?:.*)?", "", "\n".join(text.splitlines())), 0
     for start in re.finditer(r"(?m)^ *(?=[{[])", text):
         with suppress(ValueError):
             if start.end() >= end:

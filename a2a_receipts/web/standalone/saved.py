@@ -52,8 +52,6 @@ def read_saved(saved: Any, dialect: str | None) -> Event:
         need(not has_more, "a reply holds more than its result")
         body = saved["result"]
     need(type(body) is dict and (holds_payload(body) or "kind" in body), "this is neither a task nor a reply with one")
-    is_list = type(body.get("tasks")) is list or (type(saved.get("result")) is list and "jsonrpc" in saved)
-    need(not is_list, "this is a list of tasks; give one task")
     wrappers = [name for name in exact_case(body) if name in WRAPPERS]
     dialect = dialect or guess_dialect(body[wrappers[0]] if wrappers else body, is_reply=is_reply)
     return read_payload(body, dialect, bare_task=not wrappers and body.get("kind") in (None, "task"))
