@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections import Counter
 from random import Random
 
@@ -44,6 +45,8 @@ def agreed(files, documents, folder, *flags, **options):
         words += [] if request is None else ["--request", folder / "request"]
         product, single = run("verify", "--jobs", 1, *words), run_standalone(*words)
         summaries.append(due := summary(product.code, product.lines))
+        if ["needs" in each for each in single.lines[:1]] != ["needs" in each for each in product.lines[:1]]:
+            differences.append(f"only one of the commands asks for more\nrequest {request!r}\n{data!r}")
         others = {
             "standalone": (single.code, single.lines),
             "javascript": (scripted["exit_code"], scripted["verdicts"]),
@@ -60,6 +63,15 @@ def test_on_the_table(saved, tmp_path):
     found = agreed([(each.data, each.request) for each in saved.cases.values()], saved.documents, tmp_path)
     codes = {name: each["code"] for name, each in zip(saved.cases, found, strict=True)}
     assert codes == {name: case.code for name, case in saved.cases.items()}
+
+
+def test_on_evidence_files_with_a_request(calls, tmp_path):
+    sending = [each for each in calls.files.values() if "messageId" in json.dumps(each["request"])]
+    own = [(json.dumps(each), json.dumps(each["request"]["body"])) for each in sending]
+    edited = [(data, re.sub(r'("messageId": ")', r"\1other", request)) for data, request in own]
+    found = agreed(own + edited, calls.documents, tmp_path)
+    assert [each["refusals"] for each in found] == [set()] * len(own) + [{"REQUEST_MISMATCH"}] * len(edited)
+    assert [each["code"] for each in found] == [0] * len(own) + [4] * len(edited)
 
 
 @pytest.mark.parametrize("what", ["headers", "framing", "order", "lists", "text", "requests"])

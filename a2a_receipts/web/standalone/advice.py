@@ -13,7 +13,7 @@ OWN_DOCUMENT = (
     "A did:{} is its own document, but with --did-documents nothing else is consulted. Check it without that option."
 )
 OLD_DOCUMENT = (
-    "The DID document of {} lacks this key. It may be out of date, as after a key rotation: "
+    "The DID document of {} has no such signing key. It may be out of date, as after a key rotation: "
     "get the issuer's current one and check again. If that lacks the key too, anyone could have signed."
 )
 NO_ALGORITHM = "This is no sign of forgery. Install a newer `cryptography`, and check again."

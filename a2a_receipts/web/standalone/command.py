@@ -32,49 +32,51 @@ def read(path: str, limit: int) -> bytes:
         return file.read(limit + 1)
 
 
-def read_json(path: str, limit: int) -> tuple[bytes, Any]:
+def read_json(path: str, limit: int, option: str) -> tuple[bytes, Any]:
     data = read(path, limit)
     try:
         return data, parse(data, limit)
     except Stop as stop:
-        raise wrong_file(path, data, stop.args[1]) from None
+        raise wrong_file(path, data, stop.args[1], option) from None
 
 
-def wrong_file(path: str, data: bytes, problem: str) -> UsageError:
-    """For a file that an option names."""
+def wrong_file(path: str, data: bytes, problem: str, option: str) -> UsageError:
     hint = what_it_is(data)
-    return UsageError(f"{path}: {problem}" + (f"; {hint}" if hint and hint != problem else ""))
+    is_news = hint != problem and f"with {option}" not in hint
+    return UsageError(f"{path}: {problem}" + f"; {hint}" * is_news)
 
 
 def read_documents(paths: list[str]) -> dict[str, Any]:
     documents: dict[str, Any] = {}
     for path in paths:
-        data, content = read_json(path, MAX_FILE)
+        data, content = read_json(path, MAX_FILE, "--did-documents")
         if isinstance(content, dict) and isinstance(content.get("id"), str):
             content = {content["id"]: content}
         if not (isinstance(content, dict) and all(did.startswith("did:") for did in content)):
-            raise wrong_file(path, data, "this is neither a DID document nor a map from DID to document")
+            raise wrong_file(
+                path, data, "this is neither a DID document nor a map from DID to document", "--did-documents"
+            )
         if any(documents.setdefault(did, each) != each for did, each in content.items()):
             raise UsageError(f"{path} gives a second, different document for a DID; keep the newer one")
     return documents
 
 
 def read_checkpoint(path: str) -> Any:
-    data, receipt = read_json(path, MAX_RECEIPT_TEXT)
+    data, receipt = read_json(path, MAX_RECEIPT_TEXT, "--checkpoint")
     try:
         check_integrity(receipt)
         head_of(receipt)
     except Stop as stop:
-        raise wrong_file(path, data, f"this is not a usable checkpoint: {stop.args[1]}") from None
+        raise wrong_file(path, data, f"this is not a usable checkpoint: {stop.args[1]}", "--checkpoint") from None
     return receipt
 
 
 def read_sent(path: str, dialect: str | None) -> Request:
-    data, body = read_json(path, MAX_FILE)
+    data, body = read_json(path, MAX_FILE, "--request")
     try:
         return saved_request(body, dialect)
     except Stop as stop:
-        raise wrong_file(path, data, f"this is not a usable request: {stop.args[1]}") from None
+        raise wrong_file(path, data, f"this is not a usable request: {stop.args[1]}", "--request") from None
 
 
 def read_trust(args: argparse.Namespace) -> Trust:
@@ -150,7 +152,7 @@ def main() -> int:
     try:
         check = FileCheck(read_trust(args), args.dialect)
         check.request = None if args.request is None else read_sent(args.request, args.dialect)
-        action = read_json(args.action, MAX_ACTION)[0] if args.action else None
+        action = read_json(args.action, MAX_ACTION, "--action")[0] if args.action else None
         for path in args.files:
             for each in verify_file(path, action, check):
                 found = {"file": path} | each | {"advice": advice_on(each, check.trust)}

@@ -17,18 +17,23 @@ from .strangers import named_by_opening, named_by_text, seems_to_be
 
 STATUS_LINE = re.compile(rb"HTTP/\d(\.\d)? \d{3}( [^\r\n]*)?\r?\n?")
 HEADER = re.compile(rb"(?!(?i:data):)[\w!#$%&'*+.^`|~-]+:[^\r\n]*\r?\n?")  # `data:` would pass for an event
+BARE_CR = re.compile(rb"HTTP/[^\r\n]*\r[^\n]")
 OPENS_JSON = re.compile(rb'\s*(\{|\[\s*([{\["\]]|\Z))')
-OPENS_STREAM = re.compile(rb"\A\s*:|(\A|[\r\n])data: ?\{")
+OPENS_STREAM = re.compile(rb"\A\s*:|(\A|[\r\n])[ \t]*data: ?\{")
 FIELD = re.compile(rb"(data|event|id|retry)(:|\Z)|:|\Z")
 QUOTED_NAME = re.compile(
     "[\"'\u201c](content_id|signature|subject_card|claims|task_id|replies|checkpoint|jsonrpc|artifacts|contextId"
     "|messageId)[\"'\u201d]\\s*:"
 )
+NO_FIELD = "is neither a field of an event nor a comment"
+INDENTED = "begins with a space or a tab; a stream's lines are not indented, and its blank lines are empty"
+ENDS_IN_CR = "the lines of the HTTP headers end in a bare CR; save the file with LF or CRLF"
 
 
 class Stream(NamedTuple):
     number: int
     frames: list[tuple[bytes, bytes]]  # each event's name and data
+    starts: list[int]  # the line on which the data of each begins
     is_open: bool  # the file ends within the last
 
 
@@ -60,6 +65,7 @@ def pieces_of(first: Line, rest: Iterator[Line]) -> Iterable[Line | Stream]:
     if what := named_by_opening(head):
         raise seems_to_be(what)
     is_ours = QUOTED_NAME.search(head.decode(errors="replace"))
+    need(not (is_ours and BARE_CR.match(head)), ENDS_IN_CR)
     for number, text in taken:
         if text.lstrip(b" \t").startswith(b"```"):
             cause = f"not JSON: a Markdown fence (line {number}); save only what stands inside it"
@@ -76,10 +82,16 @@ def event_stream(start: int, data: bytes) -> Stream:
     lines = data.splitlines(keepends=True)
     if b"data".startswith(lines[-1]):  # the file ends in a field's name
         lines.pop()
-    for number, text in enumerate(lines, start):
-        need(FIELD.match(text.rstrip(b"\r\n")), f"line {number} is neither a field of an event nor a comment")
+    starts = [0]  # of each frame, or 0 while it has no data
+    for number, text in enumerate((each.rstrip(b"\r\n") for each in lines), start):
+        need(FIELD.match(text), f"line {number} {INDENTED if text[:1].isspace() else NO_FIELD}")
+        if not text:
+            starts.append(0)
+        elif text.startswith(b"data"):
+            starts[-1] = starts[-1] or number
     frames = [*server_sent_frames(b"".join(lines))]
-    return Stream(start, [each for each in frames if each[1]], is_open=bool(frames[-1][1]))
+    starts = [number for number, each in zip(starts, frames, strict=True) if each[1]]
+    return Stream(start, [each for each in frames if each[1]], starts, is_open=bool(frames[-1][1]))
 
 
 def event_in(record: Line) -> Event | None:
@@ -100,7 +112,7 @@ def records_or_stream(records: Iterator[Line]) -> Iterator[Line | Stream]:
     if (first := event_in(ahead[0])) and is_unfinished(first):
         ahead += islice(records, 1)
         if len(ahead) == 2 and any(each and each.kind.endswith("update") for each in (first, event_in(ahead[1]))):
-            texts = [each.text for each in all_of(chain(ahead, records))]
-            yield Stream(ahead[0].number, [(b"", each.strip()) for each in texts], not texts[-1].endswith(b"\n"))
+            starts, texts = zip(*all_of(chain(ahead, records)), strict=True)
+            yield Stream(starts[0], [(b"", each.strip()) for each in texts], [*starts], not texts[-1].endswith(b"\n"))
             return
     yield from chain(ahead, records)

@@ -1,5 +1,6 @@
 """A stream that was saved without its request, followed as the reply to the message that its receipt names."""
 
+import re
 from contextlib import suppress
 from typing import Any
 
@@ -45,7 +46,8 @@ def events_of(stream: Stream, dialect: str) -> list[Event]:
         except Stop as stop:
             if stream.is_open and place == len(stream.frames) and not last_receipts(events):
                 raise Stop("NO_RECEIPT", CUT_SHORT) from None
-            raise Stop("MALFORMED", f"event {len(events) + 1} of the stream cannot be read: {stop.args[1]}") from None
+            cause = re.sub(r" \(line \d+, column \d+\)", "", stop.args[1])  # those count within the event
+            raise Stop("MALFORMED", f"the event on line {stream.starts[place - 1]} cannot be read: {cause}") from None
     return events
 
 
