@@ -60,13 +60,15 @@ def agreed(files, documents, folder, *flags, **options):
 
 
 def test_on_the_table(saved, tmp_path):
-    found = agreed([(each.data, each.request) for each in saved.cases.values()], saved.documents, tmp_path)
+    files = [(each.data, each.request and each.request.decode()) for each in saved.cases.values()]
+    found = agreed(files, saved.documents, tmp_path)
     codes = {name: each["code"] for name, each in zip(saved.cases, found, strict=True)}
     assert codes == {name: case.code for name, case in saved.cases.items()}
 
 
 def test_on_evidence_files_with_a_request(calls, tmp_path):
     sending = [each for each in calls.files.values() if "messageId" in json.dumps(each["request"])]
+    sending = [each for each in sending if "/acme/" not in each["request"]["url"]]  # a body alone lacks that tenant
     own = [(json.dumps(each), json.dumps(each["request"]["body"])) for each in sending]
     edited = [(data, re.sub(r'("messageId": ")', r"\1other", request)) for data, request in own]
     found = agreed(own + edited, calls.documents, tmp_path)

@@ -42,7 +42,7 @@ def read_json(path: str, limit: int, option: str) -> tuple[bytes, Any]:
 
 def wrong_file(path: str, data: bytes, problem: str, option: str) -> UsageError:
     hint = what_it_is(data)
-    is_news = hint != problem and f"with {option}" not in hint
+    is_news = hint != problem and not hint.startswith("not JSON") and f"with {option}" not in hint
     return UsageError(f"{path}: {problem}" + f"; {hint}" * is_news)
 
 
