@@ -48,7 +48,7 @@ function answering(verdict, request) {
   const problems = candidates.flatMap(({ receipt }) =>
     requestProblems({ receipt, not_checked: verdict.not_checked }, request),
   );
-  verdict.findings.isForAnother = verdict.accepted && problems.length > 0;
+  verdict.findings.isConsistent = !verdict.refusals.some(({ code }) => code === "REQUEST_MISMATCH");
   verdict.demand(REQUEST_CHECK, problems.slice(0, 1));
   for (const part of verdict.parts ?? []) {
     if (part.accepted && !verdict.accepted) part.refuse("BUNDLE_NOT_ACCEPTED", "the file answers another request");
@@ -137,8 +137,10 @@ async function verdictsOn(sorted, trust, request, action) {
   const placed = (verdict, form, place = null) => Object.assign(verdict, { form, place });
   if (sorted.role === "seal") {
     const verdict = outsideBundle(await checkSeal(sorted.body.text, action, trust), trust);
-    if (request && verdict.result === "VALID")
+    if (request && verdict.result === "VALID") {
+      verdict.findings.isConsistent = true;
       verdict.demand(REQUEST_CHECK, [["REQUEST_MISMATCH", "a Seal answers no request"]]);
+    }
     return [placed(await explained(verdict, trust), "seal")];
   }
   if (sorted.form === "stream") {

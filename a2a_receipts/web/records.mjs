@@ -2,26 +2,31 @@
 import { isContainer } from "./events.mjs";
 import { MAX_INPUT_BYTES, Malformed, parseJson } from "./json.mjs";
 
-const STATUS_LINE = /HTTP\/[1-3](?:\.\d)? (\d{3})(?: [^\r\n]*)?\r?\n/y;
+const STATUS_LINE = /HTTP\/\d(?:\.\d)? \d{3}(?: [^\r\n]*)?\r?(?:\n|$)/y;
 // A reader of streams would take a header named data for an event.
-const HEADER_LINE = /(?!data:)[\w!#$%&'*+.^`|~-]+:[^\r\n]*\r?\n/iy;
-const BLANK_LINE = /\r?\n/y;
+const HEADER_LINE = /(?!data:)[\w!#$%&'*+.^`|~-]+:[^\r\n]*\r?(?:\n|$)/iy;
+const BLANK_LINE = /[\t\v\f\r ]*(?:\n|$)/y;
+const BYTE_ORDER_MARK = /\ufeff/y;
 const JSON_STRING = /"[^"\\]*(?:\\.[^"\\]*)*"?/g;
 const FENCE = /^[ \t]*(```|~~~)/m;
 
 const lineCount = (text) => text.split("\n").length;
 
 /** `{text, headers, line}`: the body, the header blocks that `curl -i` wrote before it, and the body's first line. */
-export function bodyOf(saved) {
-  const text = saved.replace(/^\ufeff/, "");
-  let at = /^[ \t\r\n]*(?=HTTP\/)/.exec(text)?.[0].length ?? 0;
+export function bodyOf(text) {
+  let at = 0;
   const take = (pattern) => {
     pattern.lastIndex = at;
-    return pattern.test(text) && Boolean((at = pattern.lastIndex));
+    return at < text.length && pattern.test(text) && Boolean((at = pattern.lastIndex));
   };
-  while (take(STATUS_LINE)) {
+  const takeStatus = () => {
+    do take(BYTE_ORDER_MARK);
+    while (take(BLANK_LINE));
+    return take(STATUS_LINE);
+  };
+  while (takeStatus()) {
     while (take(HEADER_LINE));
-    if (!take(BLANK_LINE)) {
+    if (!take(BLANK_LINE) && at < text.length) {
       throw new Malformed(`line ${lineCount(text.slice(0, at))} is among the HTTP headers, but is not a header`);
     }
   }

@@ -176,13 +176,12 @@ function addressProblem({ receipt, not_checked }, call) {
 
 /** For a VALID verdict, in which it notes what stays open. */
 export function requestProblems(verdict, call) {
-  if (!call.digest || call.isSaved) {
-    verdict.not_checked.push(OPEN_REQUEST);
-    return [];
-  }
+  if (!call.digest || call.isSaved) verdict.not_checked.push(OPEN_REQUEST);
+  if (!call.digest) return [];
   const listed = evidenceIn(verdict.receipt, "a2a.request");
   if (!listed.includes(call.digest))
     return [["REQUEST_MISMATCH", "the receipt does not answer the message that was sent"]];
+  if (call.isSaved) return [];
   if (listed.some((each) => each !== call.digest)) {
     verdict.not_checked.push("the task's other messages, which this client did not send");
   }

@@ -74,8 +74,6 @@ export function readSaved(saved, namedDialect) {
     isObject(payload) && (holdsPayload(payload) || "kind" in payload),
     "this is neither a task nor a reply with one",
   );
-  const isList = Array.isArray(payload.tasks) || (Array.isArray(saved.result) && "jsonrpc" in saved);
-  insist(!isList, "this is a list of tasks; give one task");
   const wrappers = Object.keys(payload).filter((name) => WRAPPERS.has(name));
   const dialect = namedDialect ?? guessDialect(wrappers.length ? payload[wrappers[0]] : payload, isReply);
   return { ...readPayload(payload, dialect, !wrappers.length && (payload.kind ?? "task") === "task"), whole: saved };

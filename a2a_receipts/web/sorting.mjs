@@ -125,7 +125,7 @@ const broken = (error) => ({ ...evidence("broken", "a broken file"), error });
 function kindOfEvent({ value }) {
   try {
     const found = readSaved(value);
-    return found.kind === "task" && TERMINAL.includes(stateOf(found).state) ? "finished task" : found.kind;
+    return { kind: found.kind, isWhole: found.kind === "message" || TERMINAL.includes(stateOf(found).state) };
   } catch (error) {
     if (!(error instanceof Malformed)) throw error;
   }
@@ -134,7 +134,7 @@ function kindOfEvent({ value }) {
 /** Events that were saved one after another, without their framing. No list of tasks holds an update. */
 function isStreamOf(records) {
   const [first, second] = records.length > 1 ? records.slice(0, 2).map(kindOfEvent) : [];
-  return first?.endsWith("update") || (first === "task" && second?.endsWith("update"));
+  return first && !first.isWhole && [first, second].some((each) => each?.kind.endsWith("update"));
 }
 
 function sortBody(body) {

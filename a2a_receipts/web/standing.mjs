@@ -34,8 +34,8 @@ function standingOf(verdict) {
   if (verdict.result === "NOT_CHECKED") return "none";
   if (verdict.result === "UNVERIFIABLE_KEY") return "needs";
   if (verdict.result === "INVALID") return "failed";
-  // An evidence file's own request is part of the evidence. One that the auditor gave is only a question.
-  const mild = [...BY_POLICY, ...(!verdict.parts || verdict.findings.isForAnother ? ["REQUEST_MISMATCH"] : [])];
+  // A request that the file itself names is part of the evidence. One that the auditor gave is only a question.
+  const mild = [...BY_POLICY, ...(verdict.findings.isConsistent ? ["REQUEST_MISMATCH"] : [])];
   const codes = verdict.refusals.map(({ code }) => code).filter((code) => !(code in FOR_WANT_OF_MORE));
   return !codes.length ? "needs" : codes.every((code) => mild.includes(code)) ? "refused" : "failed";
 }

@@ -10,7 +10,7 @@ import { dialectOfStream, readSaved, straysIn } from "./saved.mjs";
 import { Stop, advising } from "./verdict.mjs";
 
 const STREAM_CHECK = "The receipt is for exactly the events of this stream";
-const OWN_LINE = /^(|(data|event|id|retry)?:.*)$/s;
+const OWN_LINE = /^(data|event|id|retry)?(:.*)?$/s;
 
 /** A live reader skips a field that it does not know. Whoever opens the file would read it. */
 function linesBeside({ text, line }) {
@@ -20,13 +20,14 @@ function linesBeside({ text, line }) {
   return lines.filter((each) => /^(id|event|retry)?:\s*\S/.test(each));
 }
 
-/** The stream's values and its receipts, as far as they can be read. `isCut` if its last frame cannot. */
+/** The stream's values and its receipts, as far as they can be read. `isCut` if only its last frame cannot. */
 async function survey(frames, namedDialect) {
   const orNull = (read) => unlessAmbiguous(read, () => null);
   const parsed = await Promise.all(frames.map(({ data }) => orNull(() => parseTraffic(data))));
   const values = parsed.filter(isObject);
   const dialect = namedDialect ?? dialectOfStream(values);
-  const found = { values, dialect, receipts: [], taskId: "", isCut: parsed.at(-1) === null };
+  const isCut = parsed.length > 0 && parsed.indexOf(null) === parsed.length - 1;
+  const found = { values, dialect, receipts: [], taskId: "", isCut };
   for (const value of values) {
     await orNull(() => {
       const each = readSaved(value, dialect);
@@ -56,8 +57,8 @@ async function follow({ body, lines: jsonLines }, trust) {
     frames.filter((each) => !isKeepAlive(each)),
     trust.dialect,
   );
-  const endsAbruptly = found.isCut && !/(\r\n|\r(?!\n)|\n){2}$/.test(body.text.slice(-4));
-  if (endsAbruptly && !found.receipts.length) {
+  const frameEnd = isJsonLines ? /\n$/ : /(\r\n|\r(?!\n)|\n){2}$/;
+  if (found.isCut && !frameEnd.test(body.text.slice(-4)) && !found.receipts.length) {
     throw advising("CUT_SHORT", new Stop("NO_RECEIPT", "the stream ends in the middle of an event"));
   }
   Array.from(streamedEvents(reply, found.dialect)); // an event that cannot be read makes the whole file malformed

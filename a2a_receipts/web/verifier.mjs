@@ -3,10 +3,11 @@ import { verifyFile } from "./anyfile.mjs";
 import { checkEvidence } from "./evidence.mjs";
 import { isEvidence } from "./file.mjs";
 import { MAX_INPUT_BYTES, Malformed, isObject, parseJson } from "./json.mjs";
+import { insist } from "./parts.mjs";
 import { MAX_RECEIPT_TEXT, NO_TASK, checkReceipt } from "./receipt.mjs";
 import { signsOfTraffic } from "./saved.mjs";
 import { checkSeal } from "./seal.mjs";
-import { isSeal, sortInput } from "./sorting.mjs";
+import { isSeal, sortInput, taskListIn } from "./sorting.mjs";
 import { checkTask } from "./task.mjs";
 import { UsageError, outsideBundle, readTrust } from "./trust.mjs";
 
@@ -24,7 +25,12 @@ async function verifyReceipt(text, options) {
 
 async function verifyTask(text, options) {
   const trust = readTrust(options);
-  return outsideBundle(await checkTask(reader(text), trust), trust);
+  const read = () => {
+    const saved = reader(text)();
+    insist(!(isObject(saved) && taskListIn(saved)), "this is a list of tasks; give one task");
+    return saved;
+  };
+  return outsideBundle(await checkTask(read, trust), trust);
 }
 
 const verifyBundle = async (text, options) => checkEvidence(reader(text), readTrust(options));

@@ -1,12 +1,17 @@
 """What `verifyFile` gives beside a verdict: outcomes, the chain, the timeline, and what to do next."""
 
+import base64
 import json
+from datetime import UTC, datetime
 
+from support import program
 from support.command_line import issue, run
-from support.ledgers import Log
+from support.ledgers import Log, outcome_receipt
 from support.verifiers import by_javascript
 
 from a2a_receipts import Identity
+from a2a_receipts.cli.throwaway_tsa import ThrowawayTsa
+from a2a_receipts.verify.tokens import new_query
 
 
 def told(text, documents=None, held=None, **options):
@@ -87,3 +92,24 @@ def test_the_timeline_has_a_revocation(identity):
     assert advice(verdict) == ("failed", ["REVOKED_SINCE"])
     events = [(each["event"], each["at"]) for each in verdict["timeline"]]
     assert events == [("revoked", "2020-01-01T00:00:00Z"), ("signed", receipt["issued_at"])]
+
+
+def test_the_timeline_has_the_time_that_a_timestamp_states_and_says_it_is_unchecked(calls, tmp_path):
+    program("openssl")
+    before = datetime.now(UTC).replace(microsecond=0)
+    token = base64.b64encode(ThrowawayTsa(tmp_path / "tsa").reply_to(new_query(bytes(32))[0])).decode()
+    file = calls.files["1.0-rest-signed"] | {"timestamps": [{"token": token}]}
+    asked, *_, stamp = told(json.dumps(file), didDocuments=calls.documents)["timeline"]
+    assert asked["what"] == "the caller's request"
+    assert (stamp["event"], stamp["checked"]) == ("timestamped", False)
+    assert before <= datetime.fromisoformat(stamp["at"]) <= datetime.now(UTC)
+
+
+def test_a_request_is_compared_with_the_task_and_not_with_the_receipts_that_it_cites(saved, tmp_path):
+    log, request = Log(str(tmp_path / "ledger.db"), saved.identity, saved.folder), saved.requests["1.0-jsonrpc reply"]
+    cited = outcome_receipt(saved.identity, "trip", *log.add("visa"))["claims"][1:]
+    log.keep(issue(saved.identity, "trip", json.loads(saved["receipt"])["claims"] + cited))
+    bundle = log.run("bundle", "trip", "--identity", saved.folder / "identity").out
+    for words, standing in (("Pay 100", "accepted"), ("Pay 900", "refused")):
+        verdict = told(bundle, saved.documents_file, request=request.decode().replace("Pay 100", words))
+        assert verdict["standing"] == standing and len(verdict["tree"]) == 2
