@@ -151,7 +151,9 @@ async def _parts(
         for receipt in receipts:
             verdict = as_upstream(await verifier.verify_value(receipt))  # Step 5
             verdict = dated(verdict, [verdict.as_of and verdict.as_of.time] if role in _OF_THE_TASK else ())
-            verdict = answering(verdict, rules.asked) if role in _OF_THE_TASK else verdict
+            # Any other entry is a cited receipt, which answers another request. Step 4 demands one for the task.
+            if role in _OF_THE_TASK and verdict.receipt and verdict.receipt["task_id"] == evidence["task_id"]:
+                verdict = answering(verdict, rules.asked)
             parts.append(Part(role, verdict, False if role == "entry" else None))
     return parts, answered
 

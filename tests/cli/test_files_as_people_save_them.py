@@ -2,7 +2,7 @@ import json
 
 import pytest
 from support.command_line import issue, run
-from support.ledgers import Log
+from support.ledgers import Log, outcome_receipt
 from support.saved_files import SavedFiles, as_stream, events_in, text
 
 from a2a_receipts import Identity
@@ -170,3 +170,13 @@ def test_a_bundle_is_held_to_the_request_and_its_answer_is_not_called_unchecked(
         for each in (bundle, bare):
             done = verify(each, "--json", "--request", tmp_path / "request")
             assert done.code == code and {line["accepted"] for line in done.lines} == {code == 0}
+
+
+def test_a_request_is_not_compared_with_the_receipts_that_the_task_cites(saved, verify, tmp_path):
+    log, request = Log(str(tmp_path / "ledger.db"), saved.identity, saved.folder), tmp_path / "request"
+    cited = outcome_receipt(saved.identity, "trip", *log.add("visa"))["claims"][1:]
+    log.keep(issue(saved.identity, "trip", json.loads(saved["receipt"])["claims"] + cited))
+    bundle = json.loads(log.run("bundle", "trip", "--identity", saved.folder / "identity").out)
+    for words, task_id, code in ((b"Pay 100", "trip", 0), (b"Pay 900", "trip", 4), (b"Pay 900", "neither", 1)):
+        request.write_bytes(saved.requests["1.0-jsonrpc reply"].replace(b"Pay 100", words))
+        assert verify(text(bundle | {"task_id": task_id}), "--request", request).code == code
