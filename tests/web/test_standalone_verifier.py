@@ -178,6 +178,14 @@ def test_a_stream_for_another_request_is_refused_whatever_else_it_lacks(saved, t
     assert done.code == 4 and "REQUEST_MISMATCH" in done.out and "more is needed" not in done.out
 
 
+@pytest.mark.parametrize("name", ["1.0-rest reply", "1.0-jsonrpc reply"])
+def test_a_requests_configuration_is_not_read(saved, tmp_path, name):
+    (tmp_path / "file").write_bytes(saved[name])
+    (tmp_path / "request").write_bytes(saved.requests[name].replace(b'"message":', b'"configuration": 1, "message":'))
+    words = [tmp_path / "file", "--did-documents", saved.documents_file, "--request", tmp_path / "request"]
+    assert run_standalone(*words).code == run("verify", *words).code == 0
+
+
 def test_a_key_that_is_not_found_comes_with_the_next_step(verify, identity, tmp_path):
     (tmp_path / "old.did").write_text(json.dumps(identity.document))
     assert run("keys", "rotate", "--dir", tmp_path / "identity").code == 0

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
-from .basics import MAX_ID, Object, Stop, matches, need
+from .basics import MAX_ID, Object, Stop, matches, need, without
 from .events import EVENTS, SLOT, WRAPPERS
 from .jsontext import digest
 from .parts import REST_03, REST_1, RPC_03, RPC_1, child, children, exact_case, is_empty, member, message_parts
@@ -129,6 +129,9 @@ def read_request(url: str, version: str, body: Object) -> Request:
 def saved_request(body: Any, dialect: str | None) -> Request:
     """From a request's body or its bare message. With no URL, a tenant can stand only in the body."""
     need(type(body) is dict, "it is not a JSON object")
+    body = without(body, "configuration")  # how the reply was to be sent is no part of what was asked
+    if type(body.get("params")) is dict:
+        body["params"] = without(body["params"], "configuration")
     if "jsonrpc" in body:
         request = read_request("https://saved.invalid", "", body)
         params = body["params"] if request.digest and has(body, "params") else {}
