@@ -7,7 +7,7 @@ import { dataText, passagesText } from "./answer.mjs";
 import { hasRules } from "./binding.mjs";
 import { TERMINAL, stateOf, statusMessageOf, userRole } from "./events.mjs";
 import { JsonNumber, isObject, isString, objectOf, without } from "./json.mjs";
-import { artifactParts, isEmpty, messageParts, snakeCase, stringIn, unlessAmbiguous } from "./parts.mjs";
+import { artifactParts, isEmpty, messageParts, objectIn, snakeCase, stringIn, unlessAmbiguous } from "./parts.mjs";
 import { SIGNATURE_MEMBERS } from "./receipt.mjs";
 import { NO_ADDRESS } from "./request.mjs";
 import { largeNumbersIn, partsBy } from "./said.mjs";
@@ -193,7 +193,7 @@ class Reading {
     }
     if (kind === "artifact-update") {
       this.rest.take(event, "append");
-      await this.#artifact(event.artifact ?? objectOf(), found, event.append);
+      await this.#artifact(objectIn(event, "artifact"), found, event.append);
       return [];
     }
     if (kind !== "task") return this.#status(found, isLastStatus);

@@ -14,7 +14,8 @@ const OWN_LINE = /^(data|event|id|retry)?(:.*)?$/s;
 
 /** A live reader skips a field that it does not know. Whoever opens the file would read it. */
 function linesBeside({ text, line }) {
-  const lines = text.split(/\r\n|\r|\n/);
+  const uncut = text.replace(/(?<=[\r\n])(d|da|dat)$/, ""); // it may end in a field's name
+  const lines = uncut.split(/\r\n|\r|\n/);
   const stray = lines.findIndex((each) => !OWN_LINE.test(each));
   insist(stray < 0, `the stream has text that is neither an event's field nor a comment (line ${line + stray})`);
   return lines.filter((each) => /^(id|event|retry)?:\s*\S/.test(each));

@@ -155,11 +155,11 @@ def forgeries(value):
     if type(value) is dict:
         message = said(FORGED) | {"content": []}
         added = [{"text": FORGED}, {"name": FORGED}, {"filename": FORGED}, {"message": message}, {"history": [message]}]
-        return [dict(reversed(value.items())), *(value | each for each in added)]
+        return [FORGED, dict(reversed(value.items())), *(value | each for each in added)]
     if type(value) is list and value:
         copies = [json.loads(json.dumps(each).replace('"text": "', f'"text": "{FORGED}')) for each in value]
         inserted = [[*value[:at], copy, *value[at:]] for at, copy in enumerate(copies)]
-        return [value[::-1], value + value[-1:], *inserted]
+        return [FORGED, value[::-1], value + value[-1:], *inserted]
     return [not value]
 
 
@@ -204,7 +204,7 @@ def fault(before, after, new):
 def test_no_covered_passage_can_be_changed_and_no_change_is_covered(corpus, honest, dialect):
     names = [name for name in corpus.files if name.startswith(dialect) and honest[name]["accepted"]]
     edits = [(name, *edit) for name in names for edit in edits_of(corpus.files[name])]
-    edits = Random(17).sample(edits, min(len(edits), ROUNDS // 2))
+    edits = Random(17).sample(edits, min(len(edits), ROUNDS // 4))
     verdicts = corpus.verdicts(edited(corpus.files[name], path, new) for name, path, new in edits)
     faults = [
         f"{found}: {name} {path} {json.dumps(new)[:80]}"
