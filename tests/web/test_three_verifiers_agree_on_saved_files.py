@@ -8,7 +8,8 @@ from random import Random
 
 import pytest
 from support import saved_mutations
-from support.command_line import run
+from support.command_line import issue, run
+from support.ledgers import Log, outcome_receipt
 from support.saved_mutations import message_in, reading, replies_of
 from support.verifiers import by_javascript, raw, refusals, run_standalone
 
@@ -74,6 +75,15 @@ def test_on_evidence_files_with_a_request(calls, tmp_path):
     found = agreed(own + edited, calls.documents, tmp_path)
     assert [each["refusals"] for each in found] == [set()] * len(own) + [{"REQUEST_MISMATCH"}] * len(edited)
     assert [each["code"] for each in found] == [0] * len(own) + [4] * len(edited)
+
+
+def test_on_a_bundle_whose_task_cites_one_that_answers_another_request(saved, tmp_path):
+    log, request = Log(str(tmp_path / "ledger.db"), saved.identity, saved.folder), saved.requests["1.0-jsonrpc reply"]
+    cited = outcome_receipt(saved.identity, "trip", *log.add("visa"))["claims"][1:]
+    log.keep(issue(saved.identity, "trip", json.loads(saved["receipt"])["claims"] + cited))
+    bundle = log.run("bundle", "trip", "--identity", saved.folder / "identity").out
+    files = [(bundle, request.decode().replace("Pay 100", words)) for words in ("Pay 100", "Pay 900")]
+    assert [each["code"] for each in agreed(files, saved.documents, tmp_path)] == [0, 4]
 
 
 @pytest.mark.parametrize("what", ["headers", "framing", "order", "lists", "text", "requests"])

@@ -65,6 +65,12 @@ def listed_parts(file: Object, trust: Trust) -> Iterator[Verdict]:
         yield found
 
 
+def is_for_the_task(part: Verdict, file: Object) -> bool:
+    """Any other entry is a cited receipt, which answers another request."""
+    is_listed = part["part"] in OF_THE_TASK and "receipt" in part
+    return part["part"] == "answer" or (is_listed and part["receipt"]["task_id"] == file.get("task_id"))
+
+
 def stop_at_worst(parts: list[Verdict]) -> None:
     for each in sorted(parts, key=lambda each: each["result"] != "INVALID"):
         need(each["result"] == "VALID", f"{each['part']}: {each['detail']}", each["reason"])
@@ -135,7 +141,7 @@ def check_evidence(file: Any, trust: Trust, dialect: str | None, asked: Request 
             request, replies = transcript_of(file)
             need(dialect in (None, request.dialect), f"the request is not in the dialect {dialect}")
             parts.append((exchange := Exchange(request, trust)).check(replies) | {"part": "answer"})
-        parts = [answering(each, asked) if each["part"] in (*OF_THE_TASK, "answer") else each for each in parts]
+        parts = [answering(each, asked) if is_for_the_task(each, file) else each for each in parts]
         whole = judge_parts(file, parts, trust)
     except Stop as stop:
         whole = stopped(stop)
