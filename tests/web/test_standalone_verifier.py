@@ -186,6 +186,12 @@ def test_a_requests_configuration_is_not_read(saved, tmp_path, name):
     assert run_standalone(*words).code == run("verify", *words).code == 0
 
 
+def test_a_keep_alive_in_json_does_not_decide_a_streams_dialect(saved, tmp_path):
+    for dialect in ("1.0-jsonrpc", "0.3-jsonrpc", "1.0-rest", "0.3-rest"):
+        (tmp_path / "file").write_bytes(b"event: ping\ndata: {}\n\n" + saved[f"{dialect} stream hello"])
+        assert run_standalone(tmp_path / "file", "--did-documents", saved.documents_file).code == 0
+
+
 def test_a_key_that_is_not_found_comes_with_the_next_step(verify, identity, tmp_path):
     (tmp_path / "old.did").write_text(json.dumps(identity.document))
     assert run("keys", "rotate", "--dir", tmp_path / "identity").code == 0

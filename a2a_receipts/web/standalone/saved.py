@@ -33,7 +33,8 @@ def guess_dialect(body: Any, *, is_reply: bool, by_history: bool = True) -> str:
 
 
 def dialect_of_stream(values: list[Object]) -> str:
-    """The first event tells JSON-RPC from REST, and any event may show 0.3 REST."""
+    """The first event tells JSON-RPC from REST, and any event may show 0.3 REST. A keep-alive tells nothing."""
+    values = [each for each in values if holds_payload(each) or "jsonrpc" in each]
     bodies = [
         next((each for name in WRAPPERS if not is_empty(each := child(payload, name))), payload)
         for payload in (value.get("result", value) for value in values)
