@@ -33,6 +33,8 @@ def dialect_of_stream(values: Iterable[dict[str, Any]], dialect_name: str | None
         return DIALECTS[dialect_name]
     bodies: list[Any] = []
     for value in values:
+        if not (holds_payload(value) or "jsonrpc" in value):  # a keep-alive
+            continue
         payload = value.get("result", value)
         body = next((each for name in WRAPPERS if (each := _child(payload, name))), payload)
         if not bodies and value.keys() & {"jsonrpc", "result"}:

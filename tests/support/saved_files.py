@@ -162,6 +162,7 @@ class SavedFiles:
             "comments": b": ping\n\n" + stream.replace(b"\n\n", b"\n\n: ping\n\n"),
             "ids and names": b"retry: 5\n" + stream.replace(b"data: ", b"id: 7\nevent: message\ndata: "),
             "a keep-alive": b"event: ping\ndata: alive\n\n" + stream,
+            "a keep-alive in JSON": b"event: ping\ndata: {}\n\n" + stream,
             "no last blank line": stream.rstrip(),
             "many data lines": b"".join(b"data: %b\n\n" % text(e, 2).replace(b"\n", b"\ndata: ") for e in events),
         }.items():
