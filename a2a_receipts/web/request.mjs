@@ -125,7 +125,7 @@ export async function readRequest(url, version, body) {
       .sort()
       .map((name) => [folded(name).replaceAll("_", ""), message[name]])
       .filter(([name, value]) => ADDRESS_MEMBERS.includes(name) && isGiven(value)),
-    integers: new PartList(parts).integers(),
+    integers: await new PartList(parts).integers(),
     messageId,
     request: await digest({ messageId, parts }),
     tenant: isEmpty(params.tenant) ? "" : params.tenant,

@@ -57,18 +57,18 @@ export class PartList {
     return (this.#textsDigest ??= new GrowingDigest()).of(this.#texts);
   }
 
-  integers() {
+  async integers() {
     return this.#inexact.length ? (this.#inexactDigest ??= new GrowingDigest()).of(this.#inexact, canonicalText) : "";
   }
 }
 
-function digestsOfParts(parts) {
+async function digestsOfParts(parts) {
   const list = new PartList(parts);
-  return { sha256: list.digest(), integers: list.integers() };
+  return { sha256: await list.digest(), integers: await list.integers() };
 }
 
 export async function verbatimItem(value) {
-  const { integers } = digestsOfParts([{ data: value }]);
+  const { integers } = await digestsOfParts([{ data: value }]);
   return integers ? { verbatim: value, integers } : { verbatim: value };
 }
 
@@ -77,7 +77,7 @@ export async function itemOf(message, found) {
   const role = message.role ?? null;
   const normal = async () => ({
     messageId: stringIn(message, "messageId"),
-    ...digestsOfParts(await partsBy(messageParts, message, found)),
+    ...(await digestsOfParts(await partsBy(messageParts, message, found))),
     ...(role === (found.dialect === "0.3-jsonrpc" ? "agent" : "ROLE_AGENT") ? {} : { role }),
   });
   return unlessAmbiguous(normal, () => verbatimItem(without(message, "metadata")));
@@ -87,7 +87,7 @@ export async function itemOf(message, found) {
 function requestDigest(message, dialect) {
   if (!isObject(message) || message.role !== userRole(dialect)) return null;
   const unlessRounded = async (parts) =>
-    digestsOfParts(parts).integers ? null : digest({ messageId: stringIn(message, "messageId"), parts });
+    (await digestsOfParts(parts)).integers ? null : digest({ messageId: stringIn(message, "messageId"), parts });
   return unlessAmbiguous(
     () => unlessRounded(messageParts(message, dialect)),
     () => null,
@@ -125,6 +125,6 @@ export class Said {
   async digest(contextId, listed) {
     const unlisted = [...this.#heard].filter((request) => !listed.includes(request)).sort();
     if (this.isEmpty && !unlisted.length) return undefined;
-    return digest({ contextId, said: this.#itemsDigest.of(this.#items), unlisted });
+    return digest({ contextId, said: await this.#itemsDigest.of(this.#items), unlisted });
   }
 }

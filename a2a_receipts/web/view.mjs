@@ -18,9 +18,11 @@ async function artifactOf(artifact, found) {
   };
 }
 
-function detailsOf({ id, labels: [name, description], parts }) {
-  return { artifactId: id, name, description, integers: parts.integers() };
+async function detailsOf({ id, labels: [name, description], parts }) {
+  return { artifactId: id, name, description, integers: await parts.integers() };
 }
+
+const mapAll = (items, each) => Promise.all([...items].map(each));
 
 export class TaskView {
   state = "unknown";
@@ -99,9 +101,9 @@ export class TaskView {
     if (this.kind === "message") return { detail: "message", evidence: this.#interim };
     if (this.kind === "pause") return { detail: this.state, evidence: this.#interim };
     if (this.kind === "progress") return { detail: this.state, evidence: await this.#interimDigest() };
-    const artifacts = Array.from(this.#artifacts.values(), ({ id, parts }) => ({
+    const artifacts = await mapAll(this.#artifacts.values(), async ({ id, parts }) => ({
       artifactId: id,
-      sha256: parts.digest(),
+      sha256: await parts.digest(),
     }));
     const facts = { artifacts, contextId: this.#contextId, state: this.state, statusParts: this.#statusParts };
     return { detail: this.state, evidence: await digest(facts) };
@@ -111,13 +113,13 @@ export class TaskView {
   async furtherDigests(listed) {
     const messages = await this.said.digest(this.#contextId, listed);
     if (this.kind !== "task") return { messages };
-    const artifacts = Array.from(this.#artifacts.values(), detailsOf).filter(
+    const artifacts = (await mapAll(this.#artifacts.values(), detailsOf)).filter(
       (each) => each.name !== "" || each.description !== "" || each.integers !== "",
     );
     const facts = {
       artifacts,
       contextId: this.#contextId,
-      statusIntegers: new PartList(this.#statusParts).integers(),
+      statusIntegers: await new PartList(this.#statusParts).integers(),
     };
     return { messages, details: artifacts.length || facts.statusIntegers ? await digest(facts) : undefined };
   }
@@ -178,7 +180,7 @@ export class TaskView {
     } else {
       if (known) {
         this.hasReplaced = true;
-        this.said.add({ replaced: known.parts.digest(), ...detailsOf(known) });
+        this.said.add({ replaced: await known.parts.digest(), ...(await detailsOf(known)) });
       }
       if (appends) chunk.isFromStart = this.isWhole || this.#begins;
       if (appends && chunk.isFromStart) this.#sayUnusual({ appended: chunk.id });
@@ -206,16 +208,16 @@ export class TaskView {
       this.said.add({ order: [...begun] });
     }
     for (const each of delivered) {
-      const details = detailsOf(each);
-      if (!isSame(details, detailsOf(artifacts.get(each.id)))) this.said.add({ delivered: details });
+      const details = await detailsOf(each);
+      if (!isSame(details, await detailsOf(artifacts.get(each.id)))) this.said.add({ delivered: details });
     }
     [this.#artifacts, this.#changed, this.isWhole] = [artifacts, new Map(artifacts), true];
   }
 
   async #interimDigest() {
-    const artifacts = Array.from(this.#changed.values(), (each) => ({
-      ...detailsOf(each),
-      sha256: each.parts.digest(),
+    const artifacts = await mapAll(this.#changed.values(), async (each) => ({
+      ...(await detailsOf(each)),
+      sha256: await each.parts.digest(),
       append: !each.isFromStart,
     }));
     const facts = { contextId: this.#contextId, previous: this.#interim, state: this.state, status: this.#statusItem };

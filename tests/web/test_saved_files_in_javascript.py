@@ -87,8 +87,9 @@ def test_the_digest_of_a_growing_list_is_sha256_at_every_length():
     script = """
         const { GrowingDigest } = await import(process.argv[1]);
         const [items, growing] = [JSON.parse(process.argv[2]), new GrowingDigest()];
-        const digests = (list) => [growing, growing, new GrowingDigest()].map((each) => each.of(list, JSON.stringify));
-        console.log(JSON.stringify(items.map((_, count) => digests(items.slice(0, count)))));
+        const digests = (list) =>
+          Promise.all([growing, growing, new GrowingDigest()].map((each) => each.of(list, JSON.stringify)));
+        console.log(JSON.stringify(await Promise.all(items.map((_, count) => digests(items.slice(0, count))))));
     """
     items = [11, *[1] * 130, 11, *[1] * 130, "\u00e9\U0001f600" * 50, ""]
     source = (ROOT / "a2a_receipts/web/growing.mjs").as_uri()
