@@ -1,6 +1,6 @@
 // Checks a file as a person saved it, whatever it holds. Every item gets a verdict, or a reason why there is none.
 import { checkEvidence, isOfTheTask } from "./evidence.mjs";
-import { MAX_INPUT_BYTES, Malformed, folded, isObject, isString, parseJson, without } from "./json.mjs";
+import { MAX_INPUT_BYTES, Malformed, folded, isString, parseJson, without } from "./json.mjs";
 import { NO_TASK, checkReceipt, unchecked } from "./receipt.mjs";
 import { OPEN_REQUEST, readSavedRequest, requestProblems } from "./request.mjs";
 import { RECEIPT_NAMES, signsOfTraffic } from "./saved.mjs";
@@ -104,32 +104,25 @@ function strayBeside(reply, { holder, name }) {
   return others.flatMap((rest) => Object.keys(rest).filter((member) => isStray(rest, member)))[0];
 }
 
+/** The tasks of a list as an agent gives it, or else the value itself. */
+function itemsOf(value, place) {
+  const sorted = sortValue(value);
+  if (sorted.form !== "list") return [{ ...sorted, value, place: place() }];
+  const list = taskListIn(value);
+  const [tasks, stray] = [list.holder[list.name], strayBeside(value, list)];
+  if (tasks.length) return tasks.map((task, index) => ({ form: "task", value: task, stray, place: place(index + 1) }));
+  return [{ ...(stray ? { form: "broken", error: new Malformed(beside(stray)) } : { advice: EMPTY_LIST }), place: place() }];
+}
+
 /** Each as `sortValue` gives it, with its `value` or `error`, and its `place`. */
 function* itemsIn(records) {
   for (const { line, value, error } of records) {
     const place = (item) =>
       [records.length > 1 && `line ${line}`, item && `item ${item}`].filter(Boolean).join(", ") || null;
-    const list = isObject(value) && sortValue(value).form === "list" && taskListIn(value);
-    const stray = list && strayBeside(value, list);
-    const items = list ? list.holder[list.name] : value;
-    if (error || (stray && !items.length)) {
-      yield { form: "broken", place: place(), error: error ?? new Malformed(beside(stray)) };
-    } else if (Array.isArray(items) && !items.length) {
-      yield { advice: EMPTY_LIST, place: place() };
-    } else if (Array.isArray(items)) {
-      for (const [index, each] of items.entries()) {
-        const sorted = sortValue(each);
-        yield {
-          ...sorted,
-          ...((list || sorted.form === "list") && { form: "task" }),
-          value: each,
-          stray,
-          place: place(index + 1),
-        };
-      }
-    } else {
-      yield { ...sortValue(value), value, place: place() };
-    }
+    if (error) yield { form: "broken", place: place(), error };
+    else if (!Array.isArray(value)) yield* itemsOf(value, place);
+    else if (!value.length) yield { advice: EMPTY_LIST, place: place() };
+    else for (const [index, each] of value.entries()) yield* itemsOf(each, () => place(index + 1));
   }
 }
 

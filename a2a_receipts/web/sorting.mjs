@@ -172,19 +172,27 @@ function sortBody(body) {
   };
 }
 
+/** An HTTP header may hold any byte, but the body must be UTF-8. */
+function withPlainHeaders(input) {
+  if (isString(input)) return input;
+  const start = new TextDecoder("latin1").decode(input.subarray(0, MAX_SNIFFED));
+  const end = start.length - bodyOf(start).text.length;
+  return end ? input.map((byte, place) => (place < end && byte > 127 ? "?".charCodeAt() : byte)) : input;
+}
+
 /** `{role, form, what, advice, dids}`, and for the checks the `body`, its `records`, and the `error` of a broken one. */
 export function sortInput(input) {
   const binary = formIn(BINARY_FORMS, startOf(input));
   if (binary) return binary;
   try {
-    const body = bodyOf(textOf(input, MAX_INPUT_BYTES));
+    const body = bodyOf(textOf(withPlainHeaders(input), MAX_INPUT_BYTES));
     return { ...sortBody(body), body };
   } catch (error) {
     if (!(error instanceof Malformed)) throw error;
     const start = isString(input)
       ? input.slice(0, MAX_SNIFFED)
       : new TextDecoder().decode(input.subarray(0, MAX_SNIFFED));
-    const isOurs = OPENS_AS_JSON.test(start) || start.startsWith("HTTP/") || SIGNS_IN_TEXT.test(start);
+    const isOurs = OPENS_AS_JSON.test(start) || /^\s*HTTP\//.test(start) || SIGNS_IN_TEXT.test(start);
     return isOurs ? broken(error) : (formIn(TEXT_FORMS, start.slice(0, 4096)) ?? none("a file of another kind"));
   }
 }

@@ -22,6 +22,10 @@ def summary(code, verdicts):
     given = [each for each in verdicts if each["result"]]
     found = {code for each in given if each["result"] == "VALID" for code in refusals(each)} - {"BUNDLE_NOT_ACCEPTED"}
     failures = {each["reason"] for each in given if each["result"] != "VALID"}
+    if failures == {"NO_RECEIPT"} and "cut short" in str(
+        verdicts
+    ):  # it may be garbled as well, and either can be named
+        failures = {"MALFORMED"}
     return {
         "code": code,
         "refusals": found,
