@@ -22,9 +22,8 @@ def summary(code, verdicts):
     given = [each for each in verdicts if each["result"]]
     found = {code for each in given if each["result"] == "VALID" for code in refusals(each)} - {"BUNDLE_NOT_ACCEPTED"}
     failures = {each["reason"] for each in given if each["result"] != "VALID"}
-    if failures == {"NO_RECEIPT"} and "cut short" in str(
-        verdicts
-    ):  # it may be garbled as well, and either can be named
+    # A stream that is cut short may be garbled as well, and a verifier may name either fault.
+    if failures == {"NO_RECEIPT"} and "cut short" in str(verdicts):
         failures = {"MALFORMED"}
     return {
         "code": code,
