@@ -27,7 +27,7 @@ _HEADERS = "the HTTP status and headers"
 _BETWEEN_EVENTS = "any text between the stream's A2A events: comments, ids, keep-alives and events of other names"
 _WHOLE_LIST = "whether the list is complete"
 _NEEDS_THE_TASK = "Fetch the finished task with GetTask, and give that."
-_NEEDS_ARTIFACTS = "; a list shows receipts only if it was asked for with includeArtifacts"
+_NEEDS_ARTIFACTS = "A list shows receipts only if it was asked for with includeArtifacts. Ask for such a list."
 
 
 class Checked(NamedTuple):
@@ -161,9 +161,8 @@ async def _check_list(verifier: Verifier, place: _Place, listed: TaskList, rules
         verdict = _without(strays, await _check(verifier, task, rules.dialect))
         if verdict.receipt:
             verdict = verdict.leaving_open(_WHOLE_LIST)
-        elif verdict.reason is Reason.NO_RECEIPT and not task.get("artifacts"):
-            verdict.detail += _NEEDS_ARTIFACTS
-        found.append(Checked(*place[:2], place[2] or item, _by_rules(verdict, rules)))
+        needs = _NEEDS_ARTIFACTS if verdict.reason is Reason.NO_RECEIPT and not task.get("artifacts") else None
+        found.append(Checked(*place[:2], place[2] or item, _by_rules(verdict, rules), needs=needs))
     return found or [Unread(*place, "this is an empty list of tasks")]
 
 

@@ -51,7 +51,10 @@ def _hint(path: Path) -> str | None:
     if not path.is_file():  # a pipe has been read already
         return None
     with suppress(OSError), path.open("rb") as file:
-        piece = next(iter(open_pieces(file).pieces))
+        pieces, has_headers = open_pieces(file)
+        if has_headers:
+            return "the file starts with HTTP headers; save it without them, as curl does without -i"
+        piece = next(iter(pieces))
         if isinstance(piece, Foreign | Broken):
             return piece[-1].removesuffix(strangers.READS)
         if isinstance(piece, Stream):

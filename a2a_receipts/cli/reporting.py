@@ -25,6 +25,8 @@ _HEADINGS = {
     FAILED: "INVALID",
 }
 _NEEDS_MORE, _NO_VERDICT = "not accepted, more is needed", "no verdict"
+_NOT_AS_SIGNED = (RefusalCode.OUTCOME_MISMATCH, RefusalCode.TASK_MISMATCH)
+_CHANGED = ": this is not what was signed"
 KEY_ADVICE = {
     Reason.DID_UNRESOLVABLE: "This neither proves nor disproves the receipt. "
     "Try again later, or give the issuer's document with --did-documents.",
@@ -32,8 +34,8 @@ KEY_ADVICE = {
     Reason.KEY_REVOKED: "A revoked key vouches for nothing, whatever date the receipt shows.",
 }
 _BUNDLE_ADVICE = (
-    "A bundle does not vouch for its own keys. Give the issuer's document with --did-documents, "
-    "fetch it with --resolver web, or believe the bundle's with --trust-bundle-documents."
+    "An evidence file does not vouch for its own keys. Give the issuer's document with --did-documents, "
+    "fetch it with --resolver web, or believe the file's with --trust-bundle-documents."
 )
 _OLD_DOCUMENT = (
     "The DID document that you gave has no such signing key. It may be out of date, as after a key rotation: "
@@ -163,10 +165,11 @@ class Tally:
 def in_words(checked: Checked) -> list[str]:
     verdict = checked.verdict
     notes = causes(verdict)
-    if checked.needs and checked.part:
+    if checked.needs and (checked.part or checked.report is not None):
         notes = [printable(checked.needs, _SENTENCE_CHARS)] if checked.part == "bundle" else []
     elif checked.needs:
-        notes = [f"{RefusalCode.PARTIAL_VIEW}: {LATER_TURN}", checked.needs]
+        lacks_turns = any(each.detail.endswith(LATER_TURN) for each in verdict.refusals)
+        notes = [*([f"{RefusalCode.PARTIAL_VIEW}: {LATER_TURN}"] if lacks_turns else notes), checked.needs]
     elif verdict.reason in KEY_ADVICE and not (verdict.refusals or verdict.as_of):  # no retry would lift a refusal
         notes.append(_key_advice(checked))
     notes += [_NO_URL for each in verdict.refusals if "another tenant" in each.detail and checked.report is None]
@@ -183,7 +186,10 @@ def in_words(checked: Checked) -> list[str]:
         verdict.reason is Reason.KEY_REVOKED or any(each.code == RefusalCode.KEY_EXPIRED for each in verdict.refusals)
     ):
         notes.append("It lies in no checkpoint that you held.")
-    return [f"{_place(checked)}: {_heading(checked)}", *(f"  {note}" for note in notes)]
+    if checked.report and checked.report.grew:
+        notes.append("The log grew from each checkpoint that you hold.")
+    changed = _CHANGED if any(each.code in _NOT_AS_SIGNED for each in verdict.refusals) else ""
+    return [f"{_place(checked)}: {_heading(checked)}{changed}", *(f"  {note}" for note in notes)]
 
 
 def _key_advice(checked: Checked) -> str:
@@ -193,7 +199,7 @@ def _key_advice(checked: Checked) -> str:
     if verdict.reason is Reason.DID_UNRESOLVABLE:
         if verdict.detail.startswith(("did:key:", "did:jwk:")) and verdict.detail.endswith("among those given"):
             return _OWN_DOCUMENT.format(verdict.detail[:7])
-        if checked.part:
+        if checked.part or (checked.report is not None and verdict.detail.endswith("among those given")):
             return _BUNDLE_ADVICE
     return KEY_ADVICE[verdict.reason]
 

@@ -37,7 +37,7 @@ def task_list(value: dict[str, Any]) -> TaskList | None:
 
 
 def strays_in(value: dict[str, Any], wrapped_in: str = "") -> set[str]:
-    """Anyone can add members to a genuine task or its wrappers. These would pass for a receipt or another payload."""
+    """Anyone can add members to a genuine task or its wrappers. These would pass for a receipt, a payload or an id."""
     found = _signs(value)
     for wrapper in {"": ("result", *WRAPPERS), "result": tuple(WRAPPERS)}.get(wrapped_in, ()):
         if type(value.get(wrapper)) is dict:
@@ -46,6 +46,7 @@ def strays_in(value: dict[str, Any], wrapped_in: str = "") -> set[str]:
         own = {"status"}
     elif "status" in value:
         own = {"status", "artifacts", "history"}
+        found |= {name for name in value if name.casefold() in ("taskid", "task_id") and value[name] != value.get("id")}
     else:
         own = {"artifact" if "artifact" in value else "parts"}
     return found - {"kind", "metadata"} - own

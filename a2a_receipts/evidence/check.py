@@ -69,6 +69,7 @@ class Report:
     # These decide nothing: the agent said what it said, whoever asked.
     caller: Verdict | None = None  # on the request's signature
     acknowledgements: list[Verdict] = field(default_factory=list)
+    grew: bool = False  # its log, from checkpoints that the auditor holds
     # Set if all that stands against the file is that a held checkpoint could not be compared with it.
     undecided: bundle_check.NeedsProof | bundle_check.OtherLog | None = None
 
@@ -103,14 +104,17 @@ async def check_file(given: Evidence, verifier: Verifier, rules: Rules) -> Repor
             lacks_cited = _check_links(evidence, parts)
             notes += await _check_log(evidence, parts, verifier, rules.held)
             notes += [_LINKS] if lacks_cited and "task_id" in evidence else []
+        except (bundle_check.NeedsProof, bundle_check.OtherLog) as error:
+            fails = any(part.verdict.refusals or part.verdict.result == INVALID for part in parts)
+            undecided = None if fails else error
+            # What is missing comes after what is wrong.
+            parts.insert(len(parts) if fails else 0, Part("bundle", Verdict(Reason.MALFORMED, str(error))))
         except Malformed as error:
-            if isinstance(error, bundle_check.NeedsProof | bundle_check.OtherLog):
-                fails = any(part.verdict.refusals or part.verdict.result == INVALID for part in parts)
-                undecided = None if fails else error
             parts.insert(0, Part("bundle", Verdict(Reason.MALFORMED, str(error))))
     notes += [_KEYS] if any(part.verdict.key_source == OWN_DOCUMENTS for part in parts) else []
     report = Report(_all_or_nothing(parts, notes), undecided=undecided)
     if report:
+        report.grew = bool(rules.held)
         receipts = [part.verdict.receipt for part in parts if part.role in _OF_THE_TASK and part.verdict.receipt]
         verifier = judging(for_callers(today, receipts))
         report.acknowledgements = await check_acknowledgements(evidence, receipts, verifier)

@@ -3,14 +3,17 @@
 from collections.abc import Sequence
 from typing import Any
 
+from ..base.encoding import from_timestamp
 from ..base.errors import Malformed
 from ..format.canonical import canonical
 from ..format.claims import OUTCOME, claims_of
-from ..format.receipt import SHA256_HEX
+from ..format.receipt import SHA256_HEX, Receipt
 from . import merkle
 from .checkpoint import read_checkpoint
 from .held import Held
 from .protocol import Head
+
+_ASK_WHY = "Keep both files, and ask the agent's operator to explain"
 
 
 class NeedsProof(Malformed):
@@ -75,8 +78,13 @@ def _check_growth(bundle: dict[str, Any], held: Held, head: Head, issuer: str) -
             f"{held.name} is a checkpoint of another log or issuer. Give one of the bundle's log, {head.log_id}; "
             "if this agent should have only one log, ask its operator why it has another"
         )
+    if old.size > head.size and _is_later(bundle["checkpoint"], held.receipt):
+        raise Malformed(
+            f"the bundle's checkpoint is later than {held.name}, but counts fewer entries, "
+            f"so the log seems to have been shortened. {_ASK_WHY}"
+        )
     if old.size > head.size:
-        raise NeedsProof(f"{held.name} is later than the bundle's checkpoint; ask for a new bundle")
+        raise NeedsProof(f"{held.name} counts more entries than the bundle's checkpoint; ask for a new bundle")
     paths = [_path(each) for each in bundle["consistency"] if each["old_size"] == old.size]
     if not paths and 0 < old.size < head.size:
         raise NeedsProof(
@@ -84,4 +92,14 @@ def _check_growth(bundle: dict[str, Any], held: Held, head: Head, issuer: str) -
             "and ask for a bundle made with `ledger bundle --from`"
         )
     if not merkle.check_consistency(old.size, old.root, head.size, head.root, paths[0] if paths else []):
-        raise Malformed(f"the bundle's log does not grow from {held.name}")
+        raise Malformed(
+            f"the bundle's log does not grow from {held.name}, "
+            f"so the log was rewritten or the bundle's proof was changed. {_ASK_WHY}"
+        )
+
+
+def _is_later(checkpoint: Receipt, other: Receipt) -> bool:
+    try:
+        return from_timestamp(checkpoint["issued_at"]) > from_timestamp(other["issued_at"])
+    except ValueError:  # a receipt may name a day that does not exist
+        return False

@@ -14,6 +14,7 @@ import { Verdict } from "./verdict.mjs";
 
 const REQUEST_CHECK = "The receipt answers the request that you gave";
 const EMPTY_LIST = "This is an empty list. There is nothing in it to check.";
+const UNDECIDED = ["NEEDS_PROOF", "OLDER_BUNDLE", "OTHER_LOG"];
 const EXIT_CODES = { INVALID: 1, UNVERIFIABLE_KEY: 3, VALID: 4 };
 const WORST_FIRST = [1, 2, 3, 4, 0];
 
@@ -62,7 +63,7 @@ function answering(verdict, request) {
 /** A proof that is missing, or a checkpoint of another log, must not hide what else is wrong with the file. */
 async function checkBundle(value, trust, request) {
   const verdict = await checkEvidence(() => value, trust);
-  if (!verdict.findings.advice) return explained(answering(verdict, request), trust);
+  if (!UNDECIDED.includes(verdict.findings.advice)) return explained(answering(verdict, request), trust);
   const unheld = await checkEvidence(() => value, { ...trust, checkpoints: [] });
   const alone = await explained(answering(unheld, request), trust);
   if (alone.standing === "failed" || alone.standing === "refused") return alone;
@@ -79,11 +80,13 @@ const unjudged = (why) =>
     ...{ standing: "none", next: [], passages: [], uncovered: [], tasks: [], timeline: [] },
   });
 
-async function checkItem({ value, error, form, advice, stray }, trust, request) {
+async function checkItem({ value, error, form, advice, stray, others }, trust, request) {
   if (error) return explained(await unchecked(error, trust), trust);
   if (!form) return unjudged(advice);
   if (form === "bundle") return checkBundle(value, trust, request);
   const verdict = await (form === "receipt" ? checkReceipt : checkTask)(() => value, trust);
+  verdict.findings.others = others;
+  if (others && verdict.reason === "NO_RECEIPT" && !value.artifacts?.length) verdict.findings.advice = "NEEDS_ARTIFACTS";
   if (stray && verdict.accepted) {
     verdict.demand("Nothing beside the list could pass for a task", [["AMBIGUOUS_TASK", beside(stray)]]);
   }
@@ -94,24 +97,26 @@ async function checkItem({ value, error, form, advice, stray }, trust, request) 
   return explained(answering(outsideBundle(verdict, trust), request), trust);
 }
 
-/** Whatever stands beside the tasks of a list, where a reader could take it for a payload or a receipt. */
-function strayBeside(reply, { holder, name }) {
-  const others = holder === reply ? [without(reply, name)] : [without(reply, "result"), without(holder, name)];
-  const isStray = (rest, member) =>
+/** Of what stands beside the tasks of a list, the members that a reader could take for a payload or a receipt. */
+function straysAmong(rest) {
+  const isStray = (member) =>
     RECEIPT_NAMES.includes(folded(member)) ||
-    (["result", "tasks", "error"].includes(folded(member)) && rest[member] !== null) ||
-    (member !== "jsonrpc" && signsOfTraffic(rest).includes(member));
-  return others.flatMap((rest) => Object.keys(rest).filter((member) => isStray(rest, member)))[0];
+    (["result", "tasks", "error"].includes(folded(member)) && rest[member] !== null);
+  return [...Object.keys(rest).filter(isStray), ...signsOfTraffic(rest).filter((member) => member !== "jsonrpc")];
 }
 
 /** The tasks of a list as an agent gives it, or else the value itself. */
 function itemsOf(value, place) {
   const sorted = sortValue(value);
   if (sorted.form !== "list") return [{ ...sorted, value, place: place() }];
-  const list = taskListIn(value);
-  const [tasks, stray] = [list.holder[list.name], strayBeside(value, list)];
-  if (tasks.length) return tasks.map((task, index) => ({ form: "task", value: task, stray, place: place(index + 1) }));
-  return [{ ...(stray ? { form: "broken", error: new Malformed(beside(stray)) } : { advice: EMPTY_LIST }), place: place() }];
+  const { holder, name } = taskListIn(value);
+  const others = holder === value ? [without(value, name)] : [without(value, "result"), without(holder, name)];
+  const [stray] = others.flatMap(straysAmong);
+  const empty = stray ? { form: "broken", error: new Malformed(beside(stray)) } : { advice: EMPTY_LIST };
+  if (!holder[name].length) return [{ ...empty, place: place() }];
+  // The other members are shown once, with the first task.
+  const listed = (task, index) => ({ form: "task", value: task, stray, others: index ? [] : others, place: place(index + 1) });
+  return holder[name].map(listed);
 }
 
 /** Each as `sortValue` gives it, with its `value` or `error`, and its `place`. */
@@ -160,6 +165,10 @@ export async function verifyFile(input, { request, action, didDocuments, checkpo
   if (!(sorted.form || (sorted.role === "seal" && action != null))) return unread(sorted.advice);
   if (!globalThis.crypto?.subtle)
     return unread("This platform offers no cryptography here. A browser needs the page from disk or HTTPS.");
+  for (const held of trust.checkpoints) {
+    const { result, receipt, detail } = await checkReceipt(() => held, trust);
+    if (result === "INVALID" && !receipt) throw new UsageError(`a checkpoint that you hold is not usable: ${detail}`);
+  }
   const verdicts = await verdictsOn(sorted, trust, asked, action);
   if (verdicts.length === 1 && verdicts[0].error) return unread(verdicts[0].error);
   const notes = [

@@ -15,11 +15,8 @@ export const BEYOND_THIS_VERIFIER = {
   timestamps: `the file's RFC 3161 timestamps: that takes ${AS_OF_COMMAND}`,
   did_logs: `the file's did:webvh logs: that takes ${AS_OF_COMMAND}`,
 };
-const LOG_CHECKS = [
-  "Its checkpoint has the form of one",
-  "Each entry fits that checkpoint's root",
-  "The log grew from the checkpoints that you hold",
-];
+export const GROWTH_CHECK = "The log grew from the checkpoints that you hold";
+const LOG_CHECKS = ["Its checkpoint has the form of one", "Each entry fits that checkpoint's root", GROWTH_CHECK];
 
 const identityOf = ({ issuer, content_id }) => JSON.stringify([issuer, content_id]);
 export const isOfTheTask = ({ part }) => part === "entry" || part === "receipt";

@@ -3,6 +3,7 @@ import { JsonNumber, Malformed, hasExactly, isListOf, isNumber, isString } from 
 import { isConsistent, isIncluded, leafOf } from "./merkle.mjs";
 import { insist } from "./parts.mjs";
 import { checkReceipt, claimsOf, isHash } from "./receipt.mjs";
+import { moment } from "./time.mjs";
 import { advising } from "./verdict.mjs";
 
 const isCount = (number) =>
@@ -30,7 +31,7 @@ export function treeHead(receipt) {
     isCount(claim.size) &&
     isHash(claim.root);
   if (!fits) throw new Malformed("a checkpoint does not have the form of one");
-  return { issuer: receipt.issuer, log: claim.log_id, size: BigInt(claim.size.value), root: claim.root };
+  return { issuer: receipt.issuer, log: claim.log_id, size: BigInt(claim.size.value), root: claim.root, date: receipt.issued_at };
 }
 
 export async function demandInclusion(entries, head) {
@@ -53,8 +54,13 @@ export async function compareHeld(consistency, head, trust) {
       continue;
     }
     if (!(await isConsistent(old, path ?? [], head))) {
+      if (old.size > head.size && moment(head.date) > moment(old.date)) {
+        throw advising("OTHER_HISTORY", new Malformed("the bundle's checkpoint is later than yours, but counts fewer entries"));
+      }
+      if (old.size === head.size || !old.size || (path && old.size < head.size)) {
+        throw advising("OTHER_HISTORY", new Malformed("the bundle's log does not grow from a checkpoint that you hold"));
+      }
       const unproved = new Malformed("nothing proves that the log grew from a checkpoint that you hold");
-      if (old.size === head.size || !old.size || (path && old.size < head.size)) throw unproved;
       obstacle ??= advising(old.size < head.size ? "NEEDS_PROOF" : "OLDER_BUNDLE", unproved);
       continue;
     }

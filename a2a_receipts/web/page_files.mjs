@@ -2,7 +2,7 @@
 import { sha256, toHex, utf8 } from "./bytes.mjs";
 import { MAX_INPUT_BYTES } from "./json.mjs";
 import { actionButton, element } from "./page_text.mjs";
-import { sortFile } from "./verifier.mjs";
+import { sortFile, verifyFile } from "./verifier.mjs";
 
 const MAX_HELD_FILES = 500;
 const ROLE_WORDS = {
@@ -21,6 +21,12 @@ export const heldFiles = [];
 export const isJudged = ({ role }) => role === "evidence" || role === "seal";
 const fingerprintOf = async (bytes) => crypto.subtle && toHex(await sha256(bytes));
 
+/** Any receipt can be edited to look like a checkpoint. One whose signature fails is judged, and is compared with nothing. */
+async function isBrokenCheckpoint({ role, content }) {
+  const { verdicts = [] } = role === "checkpoint" ? await verifyFile(content) : {};
+  return verdicts.some(({ result, receipt }) => result === "INVALID" && !receipt);
+}
+
 /** Pasted text, in the shape of a file. Its field decides its role. */
 export async function pastedFile(name, text, role) {
   const sorted = role === "evidence" ? sortFile(text) : {};
@@ -30,6 +36,7 @@ export async function pastedFile(name, text, role) {
 async function readHeld(file, chosenAs) {
   const content = new Uint8Array(await file.arrayBuffer());
   const read = { ...sortFile(content), content, sha256: await fingerprintOf(content) };
+  if (await isBrokenCheckpoint(read)) Object.assign(read, { role: "evidence", form: "broken", advice: "Its signature does not hold." });
   if (chosenAs === "action" && read.text !== null) return { ...read, role: "action" };
   // Going on without a file that was meant to limit trust could accept what it would have refused.
   const isUnusable = ["other", "action"].includes(read.role) || read.form === "broken";

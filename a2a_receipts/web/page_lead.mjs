@@ -1,5 +1,5 @@
 // The first thing that a reader sees: the verdict in a title and a sentence.
-import { BEYOND_THIS_VERIFIER } from "./evidence.mjs";
+import { BEYOND_THIS_VERIFIER, GROWTH_CHECK } from "./evidence.mjs";
 import { ANY_ISSUER } from "./receipt.mjs";
 import { banner, element, pill, rowList, shortened, withCommand } from "./page_text.mjs";
 import { STANDING_WORDS, asSentence, keySourceWords, signerName, timeWords, troubleWords } from "./page_words.mjs";
@@ -21,7 +21,7 @@ function identifiedBy(source) {
   return `The signer is identified by ${keySourceWords(source)}${advice}.`;
 }
 
-function whoSaidIt({ tasks: [task], tree, passages, form }) {
+function whoSaidIt({ tasks: [task], tree, passages, form, checks }) {
   const [who, when] = [element("b", "", signerName(task.issuer)), element("b", "", timeWords(task.issued_at))];
   const signed = (side) => passages.find((each) => each.side === side && each.covered);
   const asked = signed("request")?.text.trim().replace(/[ \r\n]+/g, " ");
@@ -33,6 +33,7 @@ function whoSaidIt({ tasks: [task], tree, passages, form }) {
     plainLine(`${identifiedBy(task.key_source)} The time is the signer's own word.`),
     !signed("answer") && !asked && plainLine("The file shows no signed request or answer."),
     signed("answer") && !asked && plainLine("The file does not show which request this answers."),
+    checks.some(({ name, state }) => name === GROWTH_CHECK && state === "passed") && plainLine(`${GROWTH_CHECK}.`),
     absent && plainLine(`It cites other tasks. The file lacks ${absent} of their receipts.`),
     task.outcome && !["completed", "message"].includes(task.outcome) && element("p", "notice", `The task did not complete. Its signed outcome is: ${task.outcome}.`),
   ];
@@ -93,8 +94,8 @@ export function leadOfAll(items) {
     accepted: "Each one is signed and unchanged.",
     failed: "Some of this evidence was tampered with, is damaged or lacks a good signature.",
     refused: "Some of this evidence is signed, but does not meet a condition.",
-    needs: "Something more is needed before the rest can be judged. This is no sign of tampering.",
-    none: "The rest got no verdict. This is no sign of tampering.",
+    needs: "Something more is needed before the rest can be judged. Do not rely on the rest until then.",
+    none: "The rest got no verdict, which says nothing for or against it.",
   };
   return banner(
     worst,

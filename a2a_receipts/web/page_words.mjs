@@ -6,7 +6,7 @@ const CHANGED = "Tampered with";
 const UNKNOWN_KEY = "Not signed with a known key";
 // By the first code that explains the verdict: a title, and what it means.
 const FAILURE_WORDS = {
-  CONTENT_ID_MISMATCH: [CHANGED, "The receipt was changed after it was signed."],
+  CONTENT_ID_MISMATCH: [CHANGED, "This is not the receipt that was signed."],
   BAD_SIGNATURE: [CHANGED, "The signature does not fit what the file says, so it was changed or forged."],
   OUTCOME_MISMATCH: [CHANGED, "The receipt is signed, but the answer in this file is not the one that was signed."],
   TASK_MISMATCH: [CHANGED, "The receipt is signed, but it belongs to another task than the one in this file."],
@@ -32,10 +32,11 @@ const REFUSAL_WORDS = {
 };
 // By the code of the next step: what is missing.
 const NEED_WORDS = {
-  NEEDS_DOCUMENT: "The signer's keys are missing, so nothing shows yet who signed this.",
+  NEEDS_DOCUMENT: "The signer's keys are missing, so nothing shows yet who signed this, or whether it was changed.",
   KEY_DID: "The signer has no name but its key, and you have not allowed that key.",
   NEEDS_PROOF: "The file lacks the proof that connects it with your checkpoint.",
-  NEEDS_TASK: "The file holds only a part of what was signed.",
+  NEEDS_TASK: "The file holds only a part of the task, so nothing shows yet whether that part was changed.",
+  NEEDS_ARTIFACTS: "The list leaves out this task's answer, and so its receipt.",
 };
 const KEY_SOURCE_WORDS = {
   "your documents": "the DID document (a list of keys) that you gave",
@@ -72,6 +73,10 @@ export function troubleWords({ standing, result, reason, refusals, next, form })
     return [UNKNOWN_KEY, meaning];
   }
   if (standing === "failed" && codes.includes("CUT_SHORT")) return ["Cut short", "The file ends before its receipt, so nothing shows who said it."];
+  if (codes.includes("AGENT_ERROR")) return ["An error, not an answer", "An agent's error carries no receipt, so nothing shows who said it."];
+  if (codes.includes("OTHER_HISTORY")) {
+    return ["The log does not fit your checkpoint", "The agent's log seems to have been shortened or rewritten since you got your checkpoint, or the bundle's proof was changed."];
+  }
   if (form === "broken") return ["Damaged", "It looks like evidence, but cannot be read as it stands, so no signature was checked. Copying or editing can do this."];
   if (standing === "failed") return first(FAILURE_WORDS) ?? ["Does not hold", "Do not rely on this file."];
   if (standing === "refused") {
@@ -79,7 +84,7 @@ export function troubleWords({ standing, result, reason, refusals, next, form })
   }
   if (standing === "needs") {
     const meaning = first(NEED_WORDS) ?? "The check cannot be finished with what you have given.";
-    return ["Something more is needed", `${meaning} This is no sign of tampering, but do not rely on the file yet.`];
+    return ["Something more is needed", `${meaning} An honest file can lack this too. Do not rely on the file until it has been checked in full.`];
   }
   if (result === "NOT_CHECKED") {
     return ["No verdict in this browser", "This browser cannot check this kind of signature. That says nothing about the file."];

@@ -236,10 +236,10 @@ class Reading {
 
 /**
  * `{passages, uncovered}` from a verdict's findings: the `events` of the reply, the `request` that it was compared with,
- * the receipts that were `checked`, and the `{path, text}` of whatever else the file holds `beside` them.
+ * the receipts that were `checked`, the `others` around it in a list, and the `{path, text}` of whatever else the file holds `beside` them.
  */
 export async function contentOf(verdict) {
-  const { events = [], request, checked = [], beside = [] } = verdict.findings;
+  const { events = [], request, checked = [], others = [], beside = [] } = verdict.findings;
   const reading = new Reading(verdict.accepted, [...checked].every(hasRules));
   for (const receipt of checked) reading.rest.takeReceipt(receipt);
   if (request?.parts) reading.request(request, !verdict.not_checked.includes(NO_ADDRESS));
@@ -248,7 +248,7 @@ export async function contentOf(verdict) {
   const sources = events.length ? events.map(({ whole }) => whole ?? null) : [...checked];
   const lists = [
     reading.rest.in(request?.body ?? null, "request"),
-    ...sources.map((each) => reading.rest.in(each, "")),
+    ...[...sources, ...others].map((each) => reading.rest.in(each, "")),
   ];
   for (const list of [...lists, beside]) for (const each of list) uncovered.set(JSON.stringify(each), each);
   return { passages: reading.passages, uncovered: [...uncovered.values()] };

@@ -95,7 +95,7 @@ function parsed({ line, text }) {
 
 export function fenceIn({ text, line }) {
   const fence = FENCE.exec(text);
-  return fence && new Malformed(`a Markdown fence (line ${line + lineCount(text.slice(0, fence.index)) - 1})`);
+  return fence && new Malformed(`a Markdown fence (line ${line + lineCount(text.slice(0, fence.index)) - 1}); save only what stands inside it`);
 }
 
 /** `[{line, text, value or error}]`. Text in which no whole object or array stands is one broken record. */

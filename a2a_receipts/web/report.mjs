@@ -15,6 +15,7 @@ const CHECK_STATES = {
   skipped: ["none", "Not run"],
 };
 const SIDE_TITLES = { request: "The request", answer: "The answer", other: "Also in the exchange" };
+const MEND = { text: "Mend the place that is named above in a copy of the file, and check the copy. Or ask for the file as it was first saved." };
 const ASK_AGAIN = { text: "Do not rely on this file. Ask whoever gave it to you for the original, exactly as it was first saved." };
 
 // A2A's word for what a task produces means nothing to an outsider.
@@ -76,7 +77,7 @@ const notCheckedCard = (title, lines) => titledCard(title, rowList("points", [..
 function findingsOfItem({ verdict, action, notChecked }, offersFor, room) {
   if (!verdict?.result) return [];
   const step = (next) => element("li", "", element("p", "", withCommand(next.text)), offersFor(next, verdict));
-  const steps = verdict.standing === "failed" && !verdict.next.length ? [ASK_AGAIN] : verdict.next;
+  const steps = verdict.standing === "failed" && !verdict.next.length ? [verdict.form === "broken" ? MEND : ASK_AGAIN] : verdict.next;
   return [
     titledCard("What to do next", rowList("steps", steps, step, 20)),
     exchangeCards(verdict, action, room),

@@ -21,7 +21,7 @@ export function signsOfTraffic(object) {
   return Object.keys(object).filter((name) => isSign(folded(name), object[name]));
 }
 
-/** Members that anyone could have added, and that would pass for a receipt's or for a second payload. */
+/** Members that anyone could have added, and that would pass for a receipt's, a second payload or a second id. */
 export function straysIn(object, wrappedIn = "") {
   const found = [
     ...signsOfTraffic(object),
@@ -34,7 +34,9 @@ export function straysIn(object, wrappedIn = "") {
   const content = "status" in object ? withStatus : [isObject(object.artifact) ? "artifact" : "parts"];
   const expected = wrapper ? [wrapper, "jsonrpc"] : ["kind", "metadata", ...content];
   const within = wrapper ? straysIn(object[wrapper], wrapper) : [];
-  return [...found.filter((name) => !expected.includes(name)), ...within];
+  const isOtherId = (name) => ["taskid", "task_id"].includes(folded(name)) && object[name] !== object.id;
+  const otherIds = !wrapper && !isUpdate && "status" in object ? Object.keys(object).filter(isOtherId) : [];
+  return [...found.filter((name) => !expected.includes(name)), ...otherIds, ...within];
 }
 
 function guessDialect(event, isReply) {

@@ -1,5 +1,5 @@
 // What a file is, by its content. This decides which checks a file gets, and never that it passes one.
-import { RECEIPT_KEY, TERMINAL, stateOf } from "./events.mjs";
+import { PAYLOAD_NAMES, RECEIPT_KEY, TERMINAL, isContainer, stateOf } from "./events.mjs";
 import { isEvidence } from "./file.mjs";
 import { MAX_INPUT_BYTES, Malformed, isObject, isString, textOf } from "./json.mjs";
 import { claimsOf } from "./receipt.mjs";
@@ -30,6 +30,8 @@ const OPENS_AS_STREAM = /^[\r\n]*:|(^|[\r\n])[ \t]*data: ?\{/;
 const MAX_SNIFFED = 2 ** 20;
 const RECEIPT_SIGNS = ["signature", "subject_card", "claims"];
 const WEAKER_SIGNS = ["content_id", "task_id", "replies", "checkpoint"];
+const MESSAGE_NAMES = ["message", "msg", "parts", "content"];
+const REPLY_NAMES = PAYLOAD_NAMES.filter((name) => !MESSAGE_NAMES.includes(name));
 const USER_ROLES = ["user", "ROLE_USER"];
 
 const none = (what, where = GIVE_EVIDENCE, role = "other") => ({
@@ -60,10 +62,8 @@ function messageIn(body) {
 }
 
 function isRequest(value) {
-  if (isString(value.method) && "params" in value && !("result" in value)) return true;
-  return (
-    Boolean(messageIn(value)) && !carriesReceipt(messageIn(value)) && !carriesReceipt(value) && !("status" in value)
-  );
+  if (MESSAGE_NAMES.some((name) => isObject(value[name]) && carriesReceipt(value[name]))) return false;
+  return (isString(value.method) && "params" in value) || Boolean(messageIn(value) && !carriesReceipt(messageIn(value)));
 }
 
 function didsIn(value) {
@@ -72,8 +72,11 @@ function didsIn(value) {
   return names.length && names.every((name) => name.startsWith("did:")) ? names : null;
 }
 
+/** Anyone can add a member to a reply. So whatever could be one is checked as one, and never set aside as another file. */
 function foreign(value) {
+  if (REPLY_NAMES.some((name) => isContainer(value[name])) || carriesReceipt(value)) return null;
   if (isRequest(value)) return none("a request", "Give it as the request, beside the answer that it got.", "request");
+  if (MESSAGE_NAMES.some((name) => isContainer(value[name]))) return null;
   if (isSeal(value)) return none("a Seal", "Give the action that it is for as well.", "seal");
   if ("cursor" in value && "kind" in value) {
     return none("a ledger's feed", "Ask for the output of: a2a-receipts ledger export");
@@ -143,7 +146,7 @@ function sortBody(body) {
   if (!OPENS_AS_JSON.test(start)) {
     const fence = fenceIn({ ...body, text: start });
     if (/^\s*</.test(start)) return none("HTML or other markup");
-    if (fence) return SIGNS_IN_TEXT.test(start) ? broken(fence) : none(`text with ${fence.message}`);
+    if (fence) return SIGNS_IN_TEXT.test(start) ? broken(fence) : none("text with a Markdown fence");
     if (OPENS_AS_STREAM.test(start)) return evidence("stream", "an event stream");
     if (!SIGNS_IN_TEXT.test(start)) return formIn(TEXT_FORMS, start.slice(0, 4096)) ?? none("plain text");
   }

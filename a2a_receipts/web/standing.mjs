@@ -15,7 +15,11 @@ const BUNDLE_COMMAND = "a2a-receipts ledger bundle TASK --from CHECKPOINT";
 const ADVICE = {
   NEEDS_PROOF: `The file lacks the proof that its log grew from the checkpoint that you hold. Send its maker that checkpoint, and ask for a bundle made with: ${BUNDLE_COMMAND}`,
   OLDER_BUNDLE: `The checkpoint that you hold shows a longer log than this bundle does. Send its maker that checkpoint, and ask for a new bundle made with: ${BUNDLE_COMMAND}`,
-  OTHER_LOG: "A checkpoint that you gave is of another log than this bundle. Give one of this log, or none.",
+  OTHER_LOG:
+    "A checkpoint that you gave is of another log than this bundle. Give one of this log. If this agent should have only one log, ask its operator why it has another.",
+  OTHER_HISTORY: "Keep both files, and ask the agent's operator to explain why they differ.",
+  NEEDS_ARTIFACTS: "A list shows receipts only if it was asked for with includeArtifacts. Ask for such a list.",
+  AGENT_ERROR: "Nobody signs an error. Ask for the reply to a call that the agent answered.",
   NEEDS_TASK:
     "The file shows only a part of the task. Ask for the finished task, as GetTask gives it, or for an evidence file from: a2a-receipts call --save",
   CUT_SHORT:
@@ -32,7 +36,7 @@ const wordOf = (value) => (isString(value) ? value : (JSON.stringify(value) ?? "
 function standingOf(verdict) {
   if (verdict.accepted) return "accepted";
   if (verdict.result === "NOT_CHECKED") return "none";
-  if (verdict.result === "UNVERIFIABLE_KEY") return "needs";
+  if (verdict.result === "UNVERIFIABLE_KEY" || verdict.findings.advice === "NEEDS_ARTIFACTS") return "needs";
   if (verdict.result === "INVALID") return "failed";
   // A request that the file itself names is part of the evidence. One that the auditor gave is only a question.
   const mild = [...BY_POLICY, ...(verdict.findings.isConsistent ? ["REQUEST_MISMATCH"] : [])];

@@ -1,11 +1,12 @@
 // Whether the receipt in a saved task or message is for exactly that task or message.
 import { DIFFERS, bindingProblems, mismatch } from "./binding.mjs";
 import { receiptOf, replyReceiptOf } from "./events.mjs";
+import { Malformed, isObject } from "./json.mjs";
 import { unlessAmbiguous } from "./parts.mjs";
 import { NO_TASK, checkReceipt } from "./receipt.mjs";
 import { OPEN_REQUEST } from "./request.mjs";
-import { readSaved, straysIn } from "./saved.mjs";
-import { Stop } from "./verdict.mjs";
+import { readSaved, signsOfTraffic, straysIn } from "./saved.mjs";
+import { Stop, advising } from "./verdict.mjs";
 import { TaskView } from "./view.mjs";
 
 const BINDING_CHECK = "The receipt is for exactly this task and outcome";
@@ -30,6 +31,9 @@ export async function checkTask(read, trust) {
   let saved, found, carried;
   const verdict = await checkReceipt(() => {
     saved = read();
+    if (isObject(saved?.error) && signsOfTraffic(saved).every((name) => name === "jsonrpc")) {
+      throw advising("AGENT_ERROR", new Malformed("the agent answered with an error"));
+    }
     found = readSaved(saved, trust.dialect);
     carried = receiptOf(found) ?? replyReceiptOf(found);
     if (carried == null) throw new Stop("NO_RECEIPT", "the task carries no receipt");

@@ -18,6 +18,7 @@ OLD_DOCUMENT = (
 )
 NO_ALGORITHM = "This is no sign of forgery. Install a newer `cryptography`, and check again."
 NO_URL = "If the tenant was in the URL, the body alone cannot match. The evidence file of `call --save` holds both."
+GREW = "The log grew from each checkpoint that you hold."
 IS_CHECKPOINT = "This is a ledger's checkpoint, not a task's receipt. To check a bundle by it, give it as --checkpoint."
 
 
@@ -33,6 +34,7 @@ def key_advice(found: Verdict, trust: Trust) -> Iterator[str]:
 
 def advice_on(found: Verdict, trust: Trust) -> list[str]:
     advice = [NO_ALGORITHM] if found["result"] == "NOT_CHECKED" else []
+    advice += [GREW] if found["accepted"] and trust.checkpoints else []
     for each in found.get("parts", [found]):
         advice += key_advice(each, trust) if "receipt" in each and trust.keys is None else ()
     if "receipt" in found:

@@ -21,7 +21,7 @@ from .tasks import check_task
 from .verdicts import Verdict, no_verdict, refuse, stopped
 
 NEEDS_TASK = "Fetch the finished task with GetTask, and give that."
-NEEDS_ARTIFACTS = "; a list shows receipts only if it was asked for with includeArtifacts"
+NEEDS_ARTIFACTS = "A list shows receipts only if it was asked for with includeArtifacts. Ask for such a list."
 
 
 def outside_bundle(found: Verdict, trust: Trust) -> Verdict:
@@ -91,7 +91,7 @@ class FileCheck:
             found = refuse_strays(check_task(task, self.trust, self.dialect), beside)
             found["not_checked"] += ["whether the list is complete"] if "receipt" in found else []
             if found["reason"] == "NO_RECEIPT" and not child(task, "artifacts"):
-                found["detail"] += NEEDS_ARTIFACTS
+                found["needs"] = NEEDS_ARTIFACTS
             yield self.as_asked(found) | {"item": item}
 
     def as_asked(self, found: Verdict) -> Verdict:

@@ -148,6 +148,13 @@ def check_evidence(file: Any, trust: Trust, dialect: str | None, asked: Request 
         if isinstance(stop, Undecided) and not any(each["refusals"] or each["result"] == "INVALID" for each in parts):
             why = stop.args[1]
             whole = no_verdict(NoVerdict(why)) if why == OTHER_LOG else whole | {"needs": why}
+        elif isinstance(stop, Undecided):  # what is missing must not hide what is wrong
+            faults = [
+                f"{each['part']}: {fault['detail']}"
+                for each in parts
+                for fault in ([each] if each["result"] == "INVALID" else each["refusals"])
+            ]
+            whole["detail"] = f"{'; '.join(faults)}. Besides, {whole['detail']}"
     whole |= {"asked": None, "answer": None, "caller": None, "acknowledgements": []}
     whole |= content_of(file, parts, exchange, trust) if whole["accepted"] else {}
     callers = [each for each in (whole["caller"], *whole["acknowledgements"]) if each]

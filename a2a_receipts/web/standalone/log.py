@@ -4,7 +4,7 @@ from dataclasses import replace
 from hashlib import sha256
 from typing import Any, NamedTuple
 
-from .basics import Object, Stop, matches, need
+from .basics import Object, Stop, matches, moment, need
 from .documents import Trust
 from .jsontext import Number, canonical
 from .receipts import check_receipt, claims_of, signer_of
@@ -15,7 +15,15 @@ OTHER_LOG = (
     "a checkpoint that you hold is of another log or issuer. Give one of the bundle's log; "
     "if this agent should have only one log, ask its operator why it has another"
 )
-LATER_CHECKPOINT = "a checkpoint that you hold is later than the bundle's; ask for a new bundle"
+LATER_CHECKPOINT = "a checkpoint that you hold counts more entries than the bundle's; ask for a new bundle"
+SHORTENED = (
+    "the bundle's checkpoint is later than yours, but counts fewer entries, so the log seems to have been shortened. "
+    "Keep both files, and ask the agent's operator to explain"
+)
+REWRITTEN = (
+    "the bundle's log does not grow from your checkpoint, so the log was rewritten or the bundle's proof was changed. "
+    "Keep both files, and ask the agent's operator to explain"
+)
 LACKS_PROOF = (
     "the bundle has no consistency proof from your checkpoint; send that checkpoint to the agent's operator, "
     "and ask for a bundle made with `ledger bundle --from`"
@@ -106,10 +114,12 @@ def demand_growth(file: Object, held: Object, head: Head) -> str | None:
     paths = [each["path"] for each in file["consistency"] if count_in(each["old_size"]) == old.size]
     if (signer_of(held), old.log_id) != head[:2]:
         return OTHER_LOG
+    is_later = moment(file["checkpoint"]["issued_at"]) > moment(held["issued_at"])
+    need(not (is_later and old.size > head.size), SHORTENED)
     if old.size > head.size or (0 < old.size < head.size and not paths):
         return LATER_CHECKPOINT if old.size > head.size else LACKS_PROOF
     path = [*map(from_hex, paths[0])] if paths else []
-    need(grows_from(old, path, head), "the bundle's log does not grow from your checkpoint")
+    need(grows_from(old, path, head), REWRITTEN)
     return None
 
 

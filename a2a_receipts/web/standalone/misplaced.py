@@ -14,6 +14,8 @@ TO_CHECK = "this seems to be a file to check, which goes with no option before i
 
 
 def what_it_is(data: bytes) -> str:
+    if data.lstrip().startswith(b"HTTP/"):
+        return "the file starts with HTTP headers; save it without them, as curl does without -i"
     lines = lines_in(BytesIO(data))
     try:
         piece = next(iter(pieces_of(after_headers(lines)[0], lines)))

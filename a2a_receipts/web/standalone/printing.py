@@ -46,6 +46,8 @@ def describe(found: Verdict) -> str:
         notes = [*causes(found), found["needs"], *found["advice"]]
         return "\n  ".join([f"{place_of(found)}: not accepted, more is needed", *map(printable, notes)])
     decision = "accepted" if found["accepted"] else "but refused" if found["result"] == "VALID" else "not accepted"
+    if any(each["code"] in ("OUTCOME_MISMATCH", "TASK_MISMATCH") for each in found["refusals"]):
+        decision += ": this is not what was signed"
     notes = [f"{found['reason']}: {found['detail']}"]
     notes += [f"this is {KINDS[found['kind']]}, not an outcome"] if found["kind"] in KINDS else []
     notes = [*map(printable, (*notes, *causes(found), *found["advice"], *callers_part(found)))]

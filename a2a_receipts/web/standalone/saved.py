@@ -75,7 +75,7 @@ def signs_in(holder: Object) -> set[str]:
 
 
 def strays(holder: Object, wrapped_in: str = "") -> set[str]:
-    """Members that anyone could have added, and that would pass for a receipt's or for a second payload."""
+    """Members that anyone could have added, and that would pass for a receipt's, a second payload or a second id."""
     found = signs_in(holder)
     for name in {"": ("result", *WRAPPERS), "result": (*WRAPPERS,)}.get(wrapped_in, ()):
         if type(holder.get(name)) is dict:
@@ -84,6 +84,9 @@ def strays(holder: Object, wrapped_in: str = "") -> set[str]:
         own = {"status"}
     elif "status" in holder:
         own = {"status", "artifacts", "history"}
+        found |= {
+            name for name in holder if name.casefold() in ("taskid", "task_id") and holder[name] != holder.get("id")
+        }
     else:
         own = {"artifact" if "artifact" in holder else "parts"}
     return found - {"kind", "metadata"} - own
