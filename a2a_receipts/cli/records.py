@@ -63,10 +63,6 @@ def has_more_within(file: BinaryIO, seconds: float) -> bool:
         return True
 
 
-def read_records(file: BinaryIO, limit: int = Limits.body_bytes) -> Iterator[Record]:
-    return records_in(lines_of(file, limit), 1, limit)
-
-
 def records_in(lines: Iterable[bytes | None], first: int, limit: int = Limits.body_bytes) -> Iterator[Record]:
     """`first` is the number of the first line."""
     start = indent = depth = 0  # of the text that is open; none is while depth is 0

@@ -146,7 +146,9 @@ class Tally:
     @property
     def exit_code(self) -> int:
         links = [UNVERIFIABLE if link.state is LinkState.UNVERIFIABLE else FAILED for link in self.broken_links]
-        return min({*self._codes, *links} - {ACCEPTED}, default=ACCEPTED)  # the lower outranks the higher
+        # Anyone can add an item that gets no verdict, so its code must not hide another's failure.
+        found = {*self._codes, *links}
+        return next((code for code in (FAILED, UNVERIFIABLE, REFUSED, USAGE) if code in found), ACCEPTED)
 
     def not_checked(self) -> list[str]:
         title = "Not checked:" if self.counts.total() == 1 else "Not checked, for some or all of these:"

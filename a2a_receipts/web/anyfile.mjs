@@ -16,7 +16,7 @@ const REQUEST_CHECK = "The receipt answers the request that you gave";
 const EMPTY_LIST = "This is an empty list. There is nothing in it to check.";
 const UNDECIDED = ["NEEDS_PROOF", "OLDER_BUNDLE", "OTHER_LOG"];
 const EXIT_CODES = { INVALID: 1, UNVERIFIABLE_KEY: 3, VALID: 4 };
-const WORST_FIRST = [1, 2, 3, 4, 0];
+const WORST_FIRST = [1, 3, 4, 2, 0]; // anyone can add an item that gets no verdict
 
 const isRaw = (input) => isString(input) || input instanceof Uint8Array;
 const whereItBelongs = ({ advice, what }) => advice ?? `This seems to be ${what}. Give it as the evidence.`;

@@ -1,6 +1,7 @@
 // The first thing that a reader sees: the verdict in a title and a sentence.
 import { BEYOND_THIS_VERIFIER, GROWTH_CHECK } from "./evidence.mjs";
 import { ANY_ISSUER } from "./receipt.mjs";
+import { OTHER_TURNS } from "./request.mjs";
 import { banner, element, pill, rowList, shortened, withCommand } from "./page_text.mjs";
 import { STANDING_WORDS, asSentence, keySourceWords, signerName, timeWords, troubleWords } from "./page_words.mjs";
 
@@ -56,6 +57,8 @@ function cautionsOn(verdict) {
     verdict.not_checked.includes(ANY_ISSUER) &&
       sources.some((source) => source !== "your documents") &&
       "You named no signer that you expect. Anyone can make a DID and sign with it.",
+    verdict.not_checked.includes(OTHER_TURNS) &&
+      "The task had other requests, which are not shown. They may have changed what was asked.",
     ...beyond.map((line) => `Not checked: ${line}.`),
   ].filter(Boolean);
 }

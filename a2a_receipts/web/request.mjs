@@ -19,6 +19,7 @@ const METHODS = new Map(
     [oldName, { operation, dialect: "0.3-jsonrpc" }],
   ]),
 );
+export const OTHER_TURNS = "the task's other messages, which this client did not send";
 export const OPEN_REQUEST = "which request the task answers";
 export const NO_ADDRESS = "the tenant, the ids and the exact large integers of your message";
 const NO_CALL = "the request neither sends a message nor reads a task";
@@ -183,7 +184,7 @@ export function requestProblems(verdict, call) {
     return [["REQUEST_MISMATCH", "the receipt does not answer the message that was sent"]];
   if (call.isSaved) return [];
   if (listed.some((each) => each !== call.digest)) {
-    verdict.not_checked.push("the task's other messages, which this client did not send");
+    verdict.not_checked.push(OTHER_TURNS);
   }
   const why = addressProblem(verdict, call);
   return why ? [["REQUEST_MISMATCH", why]] : [];

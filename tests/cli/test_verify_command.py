@@ -10,10 +10,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from support import COMMAND, cli
-from support.command_line import TASK, issue, json_lines, run
+from support.command_line import TASK, issue, json_lines, read_records, run
 
 from a2a_receipts import Identity
-from a2a_receipts.cli.records import read_records
 from a2a_receipts.format.canonical import canonical
 from a2a_receipts.format.receipt import SLOT
 

@@ -21,6 +21,7 @@ import rfc8785
 from a2a_receipts.vectors import kit
 from fuzz_seeds import BUNDLE, DOCUMENTS, RELEASED, REVOCATIONS
 from multidict import CIMultiDict
+from support.command_line import read_records
 from support.verifiers import answer, by_product, by_standalone, refusals, standalone
 
 from a2a_receipts import Limits, Verifier
@@ -28,7 +29,6 @@ from a2a_receipts.base.errors import ConfigError, Malformed
 from a2a_receipts.cli import conformance
 from a2a_receipts.cli.checking import check_job, jobs_in
 from a2a_receipts.cli.evidence_keys import verifier_for
-from a2a_receipts.cli.records import read_records
 from a2a_receipts.evidence.check import Rules, check_file
 from a2a_receipts.evidence.file import is_evidence
 from a2a_receipts.format import jsontext

@@ -12,13 +12,12 @@ import pytest
 from a2a_receipts.vectors import kit
 from support import DID
 from support.calls import task
-from support.command_line import run
+from support.command_line import read_records, run
 from support.sealing import REFUND, gated_call, sealing_scene
 
 from a2a_receipts import Limits, Policy, Verifier
 from a2a_receipts.base.encoding import timestamp
 from a2a_receipts.base.errors import ConfigError, Malformed
-from a2a_receipts.cli.records import read_records
 from a2a_receipts.did.material import read_material
 from a2a_receipts.did.web import as_web
 from a2a_receipts.evidence.check import Rules, check_file

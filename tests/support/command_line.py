@@ -8,7 +8,9 @@ from contextlib import redirect_stderr, redirect_stdout
 from typing import NamedTuple
 from unittest.mock import patch
 
+from a2a_receipts import Limits
 from a2a_receipts.cli import main
+from a2a_receipts.cli.records import lines_of, records_in
 from a2a_receipts.signing.identity import sign_receipt
 
 TASK = {
@@ -53,3 +55,7 @@ def issue(identity, task_id="t1", claims=()):
 
 def json_lines(*values):
     return "".join(json.dumps(value) + "\n" for value in values)
+
+
+def read_records(file, limit=Limits.body_bytes):
+    return records_in(lines_of(file, limit), 1, limit)

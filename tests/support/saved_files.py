@@ -26,6 +26,16 @@ PREAMBLES = {
     "redirect": b"HTTP/2 307 \r\nlocation: /rpc\r\n\r\n",
 }
 
+DISGUISES = {
+    "a DID document": {"id": "did:web:x.example"},
+    "a key": {"keys": [], "kty": "OKP"},
+    "a request": {"method": "SendMessage", "params": {}},
+    "a feed": {"cursor": "1", "kind": "issued"},
+    "a card": {"skills": [], "name": "x"},
+    "a did:webvh log": {"versionId": "1", "parameters": {}, "state": {}},
+    "a Seal": {"signature_ed25519": "", "seal_version": "1", "content_hash": ""},
+}
+
 
 class Case(NamedTuple):
     data: bytes
@@ -216,6 +226,18 @@ class SavedFiles:
         add("lines with a bad one", b"%b\noops\n%b" % (text(tasks[0]), text(tasks[1])), 1)
         add("lines with a bad first one", b"oops\n" + as_lines(tasks), 1)
         add("lines with a foreign one", as_lines([tasks[0], {"a": 1}]), 2)
+        add("lines with a foreign one and an edited task", as_lines([{}, tasks[0]]).replace(b'"hel"', b'"hal"'), 4)
+        add("task with its id again", text(tasks[0] | {"taskId": tasks[0]["id"]}), 0)
+        add("task with a second id", text(tasks[0] | {"taskId": "other"}), 4, "taskId")
+        genuine = json.loads(self["1.0-jsonrpc reply"])
+        for name, members in DISGUISES.items():
+            add(f"reply made to look like {name}", disguised := text(genuine | members), 0)
+            add(
+                f"edited reply made to look like {name}",
+                disguised.replace(b'"hel"', b'"hal"'),
+                4,
+                "not what was signed",
+            )
         add("lines with a foreign one and an unsigned task", as_lines([{"a": 1}, TASK]), 1)
 
     def _broken(self):

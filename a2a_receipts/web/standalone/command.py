@@ -167,7 +167,7 @@ def main() -> int:
         if args.json:
             show(json.dumps(dict.fromkeys(("file", "line", "item")) | no_verdict(NoVerdict(error))))
         return 2
-    return min(codes - {0}, default=0)
+    return next((code for code in (1, 3, 4, 2) if code in codes), 0)  # anyone can add an item that gets no verdict
 
 
 if __name__ == "__main__":
