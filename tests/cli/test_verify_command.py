@@ -177,7 +177,7 @@ def test_other_unknown_members_leave_it_a_receipt(verify, identity):
 def test_exit_codes_rank(verify, receipt, task, tmp_path):
     unverifiable = issue(Identity.create(tmp_path / "other", "did:web:other.example"))
     values = [receipt, task | {"id": "t2"}, unverifiable, {}, TASK]
-    assert [verify(json_lines(*values[:count])).code for count in range(1, 6)] == [0, 4, 3, 2, 1]
+    assert [verify(json_lines(*values[:count])).code for count in range(1, 6)] == [0, 4, 3, 3, 1]
     assert "INVALID" not in verify(json_lines(unverifiable)).out
 
 

@@ -31,7 +31,7 @@ def test_each_file_gets_its_exit_code(saved, reports):
 
 def test_tampering_a_want_of_more_and_a_foreign_file_never_look_alike(reports):
     def due(name, code):
-        if "later turn alone" in name:
+        if "later turn alone" in name or "without artifacts" in name:
             return {"needs"}
         if "another request" in name or "another context" in name:
             return {"refused"}

@@ -70,12 +70,12 @@ def test_a_missing_proof_does_not_come_before_a_failure(verify, evidence):
         evidence.documents,
         "--checkpoint",
         evidence.held,
-        "--trusted-issuer",
+        "--trust-issuer",
         "did:web:x.example",
     ]
     out = verify(evidence.unproved, *words).out
     assert "more is needed" not in out
-    assert out.index("trust") < out.index("no consistency proof")
+    assert out.index(" trusted") < out.index("no consistency proof")
 
 
 @COMMANDS
