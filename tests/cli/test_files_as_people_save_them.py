@@ -37,7 +37,8 @@ def test_every_file_gets_its_exit_code_and_its_words(saved, verify, tmp_path, fl
             is_right = all(line["accepted"] for line in done.lines) == (case.code == 0)
             is_right &= any(line["result"] is None and bool(line["error"]) for line in done.lines) >= (case.code == 2)
         else:
-            is_right = ("INVALID" in done.out) == (case.code == 1) and case.says in done.out + done.err
+            is_invalid = case.code == 1 and "without artifacts" not in name  # that list only lacks something
+            is_right = ("INVALID" in done.out) == is_invalid and case.says in done.out + done.err
         if done.code != case.code or not is_right:
             wrong[name] = done
     assert not wrong, "\n".join(f"{name}: {done}" for name, done in wrong.items())
