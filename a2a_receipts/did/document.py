@@ -1,4 +1,35 @@
-"""The signing keys in a DID document, and steps 5 and 6 of the checks listed in verifier.py."""
+"""The signing keys in a DID document, and steps 5 and 6 of the checks listed in verifier.py.
+
+Entries stand in `verificationMethod`, `publicKey`, `keyAgreement` and the four signing relationships:
+`assertionMethod`, `authentication`, `capabilityInvocation` and `capabilityDelegation`. A value that is not an array
+counts as an array of one. An object is a method; a string refers to one by id. An id that starts with `#` is appended
+to the DID, and one that is missing or not a string is `""`. An id is in every list that embeds it or refers to it.
+`controller` and `@context` are not read.
+
+A method is skipped, without harm to the others, when:
+
+- its id does not start with the DID and `#`;
+- its `type` contains, in any case, `x25519|x448|keyagreement` or `secp|ecdsa|schnorr|rsa|bls|ed448|p-?(256|384|521)`;
+- its id is in `keyAgreement` and in no signing relationship;
+- it has no key, a key member that cannot be decoded, a key of another algorithm, or key members that differ;
+- its JWK has `d` or `priv`, a `use` other than `sig`, or a `key_ops` that is not an array with `sign` or `verify`. Here
+  null is not absent.
+
+A did:key is `z` or `u` and at least 46 digits of that base. Its document has one method, named by that text, which is
+also its `publicKeyMultibase`. A did:jwk is a JSON object in base64url, without `d`, `k` or `priv`; its one method is
+`#0`. Both methods are in all four signing relationships.
+
+A method is live when `revoked` is absent, null, `false` or a real date in the future: `YYYY-MM-DD`
+(midnight UTC), or TIME, whose zone may be left out for UTC. Any other value revokes its id. Every key that any method
+holds under a revoked id is revoked under all its ids; skipped methods count too. `issued_at` never excuses a
+revocation, since a thief can backdate.
+
+A method's `expires` is read exactly as `revoked` is. Absent, null, `false` and a real date in the future leave
+the method live. Any other value, an unreadable one included, makes its id expired, and with it every key under that id,
+under all the key's ids. The draft knows no expiry, so the result stays `VALID`, and the receipt is refused as
+`KEY_EXPIRED`. The verifier's clock decides at each check, whatever `issued_at` says. A key that is both revoked and
+expired gives `KEY_REVOKED`, without that refusal.
+"""
 
 import marshal
 import math

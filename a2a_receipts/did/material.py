@@ -1,4 +1,19 @@
-"""A verification method's public key, in each encoding met in the wild."""
+"""A verification method's public key, in each encoding met in the wild.
+
+A method's key is in one of these members. Null is absent, and a string over 4,096 characters cannot be decoded.
+
+- `publicKeyHex` holds the bare key, in either case.
+- `publicKeyMultibase` holds the bare key, or the key after its multicodec prefix: `ed 01` for Ed25519, `91 24` for
+  ML-DSA-65. The bases are `z` (base58btc), `f` and `F` (hex), `u` and `U` (base64url), `m` and `M` (base64).
+- `publicKeyBase58` holds the same as multibase `z`, without the `z`.
+- `publicKeyJwk` holds `{kty: "OKP", crv: "Ed25519", x}` or `{kty: "AKP", alg: "ML-DSA-65", pub}`, in base64 of either
+  alphabet, padded or not.
+
+Wherever base64 may be padded or not, any `=` at its end and the spare bits of its last digit are ignored. Multibase is
+stricter: each base has its own alphabet, and spare bits are zero.
+
+A bare key's length tells its algorithm. The method's `type` does not predict the encoding.
+"""
 
 from binascii import unhexlify
 from collections.abc import Mapping

@@ -1,4 +1,13 @@
-"""The route at which an agent takes its callers' acknowledgements."""
+"""The route at which an agent takes its callers' acknowledgements.
+
+An acknowledgement is posted as the whole JSON body. The path is the JSON-RPC endpoint's without a closing slash, or the
+one before the HTTP+JSON route, followed by `/receipts:acknowledge`. Errors have the shape of HTTP+JSON in A2A 1.0.
+
+- 200, `{"acknowledged": true}`: the ledger holds it, or the same caller's earlier one for that receipt.
+- 400: it is not accepted. A receipt that the ledger lacks gives ANSWER_MISMATCH.
+- 405, 413 and 501: it was not posted, it is too large, or the agent keeps no ledger.
+- 503: the caller's key or the ledger cannot be had, or the day's quota is spent. A retry may help.
+"""
 
 import json
 from collections.abc import Awaitable, Callable

@@ -1,4 +1,41 @@
-"""Whether a receipt is for the very reply that it is presented with."""
+"""Whether a receipt is for the very reply that it is presented with.
+
+Under `a2a.rules`, the digests of `a2a.messages` and `a2a.details` must be equal too, or absent on both sides. If they
+are not, the task needs a supplement. One exception holds for a finished task that is saved or read again: it may show
+nothing that would need an `a2a.messages` claim, and the verdict then says that it may not show all messages. Of these
+two claims only `evidence_sha256` is read; if one is repeated, the last counts.
+
+These rules complete the table of reply receipts in docs/reference/receipt-format.md.
+
+- A message's `contextId` and `taskId` are `""` when missing. The message itself is not among the `items`.
+- A message's receipt has the `task_id` `message:` and 32 hex digits, which a verifier does not compare with anything.
+- In a pause, `status` is the status message's item, or null. `artifacts` has, for each artifact, its details with
+  `sha256` and with `append`, which is true if its start was not shown. `previous` is `""`. A stream's later pause has
+  the digest of the pause before it as `previous`, and only the artifacts that changed since, in the order of their
+  first change; a task changes all. Chunks after a stream's opening task are no pause, though that task was paused.
+- A supplement is read only if the task's receipt has `a2a.rules`, and its two digests are not exactly those shown. It
+  must then be accepted, have the same `issuer`, and cite that receipt in its only `a2a.supplements` claim. Its
+  `a2a.messages` and `a2a.details` then take the place of that receipt's, with `unlisted` still judged by that receipt.
+  In the reply to a message, it lists that message.
+
+A saved task is checked with the receipt under the task's key or, if that is absent or null, with the reply receipt.
+With neither, the reason is NO_RECEIPT. After the receipt's own checks, these follow:
+
+1. If the event is ambiguous, refuse it as AMBIGUOUS_TASK, and stop.
+2. If it is a status or artifact update, refuse it as PARTIAL_VIEW, and stop.
+3. If it is an unfinished task with something under the task's key, refuse it as OUTCOME_MISMATCH, and stop.
+4. If it is a task whose `id` is not `task_id`, refuse it as TASK_MISMATCH, and go on.
+5. If the receipt's claims of the four types below are not exactly the one that is due, with its `detail` and digest,
+   refuse it as OUTCOME_MISMATCH, and go to 8.
+6. If there is no `a2a.rules` and the form is unusual, refuse it as AMBIGUOUS_TASK, and go to 8.
+7. If there is `a2a.rules`, and `a2a.messages` or `a2a.details` does not fit, refuse it as OUTCOME_MISMATCH, and go on.
+   Only a finished task has details.
+8. If the task is unfinished, refuse it as NOT_FINISHED, so that no program takes it for an outcome.
+
+From step 4 on, the verdict has a `kind`: `task` if the task is finished, `message`, `pause` in the two waiting states,
+or else `progress`. The claim that is due is `a2a.outcome`, `a2a.message`, `a2a.pause` or `a2a.progress` in turn. In a
+saved pause or progress, `previous` is `""` and each `append` is false.
+"""
 
 from dataclasses import replace
 

@@ -1,4 +1,30 @@
-"""Whether a caller's receipt is for the very request, or the very answer, that it is presented with. Pure."""
+"""Whether a caller's receipt is for the very request, or the very answer, that it is presented with. Pure.
+
+If the receipt's signature holds, these steps follow. They leave the result alone.
+
+1. Its claims of the types `a2a.asks`, `a2a.acknowledges`, `a2a.outcome`, `a2a.message`, `a2a.pause`, `a2a.progress` and
+   `a2a.supplements` must be exactly one, of the type that is due. Otherwise it is refused as WRONG_KIND, and the check
+   stops.
+2. A signature whose `detail` is not the agent's DID is refused as AGENT_MISMATCH. An acknowledgement is refused as
+   ANSWER_MISMATCH if its `detail`, `evidence_sha256` or `task_id` differs, or if the agent's receipt has no
+   `a2a.caller` claim whose `detail` is the acknowledgement's `issuer`.
+3. A signature is refused as REQUEST_MISMATCH if the request sends no message or an ambiguous one, or either digest
+   differs.
+
+A signature's `address_sha256` is the request's address, with the whole prefix dialled taken for a tenant's. Its
+`task_id` is `request:` and 32 random hex digits, so that no two signatures are the same, and its `subject_card` is the
+card's URL on the origin dialled. Neither is compared. An acknowledgement has the `task_id` and `subject_card` of the
+agent's receipt. The verdict's `kind` is `request` or `acknowledgement`.
+
+A caller cannot tell a prefix from a tenant. So in HTTP+JSON, an agent that finds `path` empty also takes an address
+whose `path` is the last segment of its own prefix, or of its public URL's path if it has no prefix. A verifier of a
+saved request knows no prefix, and computes the address as the caller did.
+
+A receipt with an `a2a.asks` or `a2a.acknowledges` claim is refused as `WRONG_KIND` where an upstream receipt is due.
+
+An agent also refuses a signature whose `issued_at` is more than 300 seconds off, as `NOT_FRESH`. A verifier of a saved
+request does not.
+"""
 
 from dataclasses import replace
 

@@ -1,4 +1,22 @@
-"""The digests of a caller's message, behind the a2a.request claim. See docs/format.md."""
+"""The digests of a caller's message, behind the a2a.request claim.
+
+An `a2a.request` claim has the further member `address_sha256`: `digest({ids, integers, messageId, path, request,
+tenant})`, of the request as it was sent.
+
+- `ids`: `[name, value]` for each member of the message that is `contextid`, `taskid` or `referencetaskids` when
+  case-folded and without `_`, unless it is null, `""` or `[]`. They are sorted by the code points of the names as sent,
+  and written with the folded ones.
+- `integers`: `integers(parts)`.
+- `messageId`: the message's, as the salt.
+- `request`: the claim's `evidence_sha256`.
+- `tenant`: the member of that name in `params`, or in the body in HTTP+JSON; `""` if it is absent, null, `false`, 0 or
+  empty.
+- `path`: in HTTP+JSON, the last segment before the route and 0.3's `/v1`, unless that belongs to the agent's own
+  prefix; otherwise `""`.
+
+If the agent knows that prefix, the claim has it as `base`. A caller cannot tell a prefix from a tenant. It therefore
+also takes an empty `path`, if the prefix that it dialled is `base`, alone or after the folder of `subject_card`.
+"""
 
 from typing import Any, NamedTuple
 

@@ -1,4 +1,24 @@
-"""The four encodings of A2A over HTTP, and how their members are read."""
+"""The four encodings of A2A over HTTP, and how their members are read.
+
+A null member is absent, and an absent one is its type's empty value. A member of the wrong type is ambiguous.
+Each camelCase name may be in snake_case instead (`context_id`, `media_type`), but for four in 0.3 JSON-RPC, which
+parts.py names; both at once are ambiguous, even if one is null (except for a file's source). Since some readers ignore
+case, so is a name such as `Text`, which under Unicode case folding equals one of those below, or its snake_case,
+without being one. That holds in a reply, payload, event, status, terminal status message, artifact, part and file, but
+not inside `data` or `metadata`.
+
+    jsonrpc method params result error request tenant metadata kind id taskId contextId task tasks message msg
+    statusUpdate artifactUpdate status state update artifact artifacts artifactId append messageId parts content text
+    data raw url file mediaType filename bytes uri mimeType name fileWithBytes fileWithUri history role description
+
+The finished states are `completed` (3), `failed` (4), `canceled` (5) and `rejected` (7). The unfinished ones are
+`unknown` (0, `TASK_STATE_UNSPECIFIED`, or absent), `submitted` (1), `working` (2), `input-required` (6) and
+`auth-required` (8). 0.3 JSON-RPC spells them so. The others take the number, or a name such as `TASK_STATE_COMPLETED`;
+0.3 REST has `TASK_STATE_CANCELLED` where 1.0 has `TASK_STATE_CANCELED`.
+
+A message's parts are in `parts`, or in `content` in 0.3 REST. The status message is in `status.message`, or also in
+`status.update` in 0.3 REST.
+"""
 
 import re
 from collections.abc import Mapping

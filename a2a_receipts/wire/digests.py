@@ -1,4 +1,17 @@
-"""Folds an agent's events into one task, and gives the digests that receipts claim for it. See docs/format.md."""
+"""Folds an agent's events into one task, and gives the digests that receipts claim for it.
+
+Events fold into one task, in order:
+
+1. A task sets the artifacts and their order. It must still hold what was delivered before it.
+2. An artifact update with `append: true` adds parts to that artifact. Without it, the update replaces the artifact in
+   its place, or adds a new one at the end.
+3. A task or status update with a terminal state ends the stream, and supplies `state` and `statusParts`.
+4. After a terminal status update, one finished task may follow. It has the same state and holds every delivered
+   artifact unchanged. It is folded and checked by itself, against its own receipt or else the update's.
+
+A stream that continues a task without showing it is partial, and must be completed from the fetched task. That task has
+the same state and status parts, and each delivered run of parts equals its artifact, or the tail of it for appends.
+"""
 
 from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple

@@ -1,4 +1,39 @@
-"""What an agent sends: a task, a message, an update or an error, found in a reply or a stream event."""
+"""What an agent sends: a task, a message, an update or an error, found in a reply or a stream event.
+
+A JSON-RPC reply holds its payload in `result`. In 0.3 JSON-RPC the payload's `kind` is `task`, `message`,
+`status-update` or `artifact-update`. Elsewhere the payload wraps exactly one of `task`, `message` (or `msg`),
+`statusUpdate` and `artifactUpdate`, except that getting or cancelling a task gives it bare.
+
+These are ambiguous: a reply with both a result and an error; an unknown event or state; a missing or second task
+id; a second context id; two artifacts with one id; any other event after the last; a wrapper with `status`, `artifacts`
+or `kind` beside it; and an event with another `kind`, or with a wrapper's name or one of these members, even as null:
+
+- Task: `artifact`, `parts`, `messageId`.
+- Message: `artifact`, `artifacts`, `status`.
+- Status update: `artifact`, `artifacts`, `parts`, `messageId`.
+- Artifact update: `artifacts`, `parts`, `status`, `messageId`.
+
+Honest agents send the following unusual forms, but some readers drop them. So each adds an item to `said`, which
+said.py describes, and nobody else can put one into a reply. Under a receipt without `a2a.rules` they are refused as
+AMBIGUOUS_TASK.
+
+- A wrapper alone in 0.3 JSON-RPC, or `{"task": …}` alone where a bare task is due. It is read as the wrapped event, and
+  its item is `{"form": "wrapped"}`.
+- No wrapper where one is due, but a known `kind`; or no `kind` where one or a wrapper is due, but an `id` and a
+  `status` object. It is read as that kind of event, or a task, and its item is `{"form": "bare"}`.
+- A state that is not its dialect's, but is a state's name or `cancelled` once it is in lower case, without `-` and `_`,
+  and without a leading `taskstate`. It is read as that state, and its item is `{"state": the spelling}`.
+- An append to an unknown artifact, in a view that is whole or whose own message began the task. It is read as a new
+  artifact, and its item is `{"appended": artifactId}`.
+- A message among a task's events. It is read as no change to the task, and its item is `{contextId, taskId, "message":
+  item}`.
+
+In an event of the first two forms, a list of parts that is ambiguous in its dialect is read as 1.0 if that dialect is
+0.3 JSON-RPC, and otherwise as 0.3 JSON-RPC.
+
+In live traffic, a member that is repeated with the same value and number spellings counts once, and a reply that gains
+a receipt loses the repeats. A stream labelled as NDJSON or JSON Lines has one event a line.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace

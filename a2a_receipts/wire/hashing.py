@@ -1,4 +1,17 @@
-"""Digests of content that arrives in pieces. Nothing here keeps the content."""
+"""Digests of content that arrives in pieces. Nothing here keeps the content.
+
+`integers(parts)` is `""` unless a data part holds an integer literal that is not exactly a double. Then it is the
+`digest` of an array with `[p, n, "digits"]` for each such integer. `p` counts all the parts from 0. `n` counts from 0
+the numbers of 2^53 or more in magnitude within that part's normal form, exact or not and however spelled, in the order
+of the canonical form. The digits have a `-` if the integer is negative.
+
+An artifact's details are `{artifactId, name, description, integers}`. A missing or null name or description is `""`,
+and any other JSON value stands as it is. In a stream, they come from the chunk that started the artifact.
+
+`a2a.details` is `digest({artifacts, contextId, statusIntegers})`. `artifacts` has the details of each artifact for
+which any of the three is not `""`, in the task's order. `statusIntegers` is `integers(statusParts)`. If both are empty,
+there is no claim.
+"""
 
 from collections.abc import Iterator
 from hashlib import sha256

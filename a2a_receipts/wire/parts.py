@@ -1,4 +1,20 @@
-"""The normal form of message and artifact parts, which is the same in every dialect. See docs/format.md."""
+"""The normal form of message and artifact parts, which is the same in every dialect.
+
+These rules complete the table of parts in docs/reference/receipt-format.md.
+
+- An artifact's parts are always in `parts`. A message with anything but an empty value in the other dialect's member is
+  ambiguous. So is a finished status with `update` outside 0.3 REST, and a 1.0 REST send with `request`.
+- A part has exactly one of `text`, `data`, `file`, `raw` and `url`, and a `file` exactly one source, counting both
+  dialects' names. `file` belongs to 0.3 only; `raw` and `url` to 1.0 only. An empty string is content.
+- These are ambiguous: `mediaType` or `filename` beside `file`; a null `data` in 0.3 REST; and in 0.3 JSON-RPC,
+  `task_id`, `context_id`, `artifact_id` or `mime_type` in a task, an update, an artifact or a `file`.
+- A part's `kind`, if present, is `text`, `data` or `file`, and agrees with the content.
+- Empty labels are left out.
+- `raw` is decoded once, from either base64 alphabet, padded or not, without whitespace, and written as padded standard
+  base64. In 0.3 JSON-RPC the URL-safe alphabet is ambiguous.
+- In 0.3, a data part whose `metadata.data_part_compat` is `true` must hold exactly `{"value": v}`, where `v` is not an
+  object. Its normal form is `{data: v}`. That mark is a boolean, and `metadata` an object.
+"""
 
 import base64
 from typing import Any

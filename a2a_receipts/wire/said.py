@@ -1,4 +1,35 @@
-"""All that a reply shows beside its outcome, in order: what stands behind the a2a.messages claim."""
+"""All that a reply shows beside its outcome, in order: what stands behind the a2a.messages claim.
+
+A message's item is `{messageId, sha256: digest(parts), integers: integers(parts)}`. It also has `role`, as written or
+null, unless that is exactly `agent` in 0.3 JSON-RPC or `ROLE_AGENT` elsewhere. For a message that is ambiguous or no
+object, the item is `{"verbatim": the message without its metadata}`. For an unfinished status whose message is of the
+wrong type or in the wrong member, it is `{"verbatim": the status}`. A verbatim item also has `integers`, as of one data
+part with that value, unless that is `""`.
+
+A status message that is absent, null or `{}` has no item. A message is ambiguous if its `messageId`, its parts or the
+case of a name is. A finished task's status message with ambiguous parts makes the task so.
+
+`a2a.messages` is `digest({contextId, said: digest(items), unlisted})`, and there is no claim if both lists are empty.
+`items` has these, in the order in which the reply shows them. Within one event, the order is that of the list.
+
+1. The item of an unusual wrapper, if the event has one.
+2. When a status or a task follows an earlier status, the item of the earlier one's message.
+3. The item of any other unusual form, such as a state's spelling.
+4. For a chunk that replaces an artifact, the old details with `"replaced": its sha256`. For an append with another name
+   or description that is not `""`, `{"relabelled": artifactId, "labels": [name, description]}`.
+5. For a task, shown or fetched, that follows delivered artifacts: `{"order": their ids}` if those that were delivered
+   from their start came in another order, and then `{"delivered": details}` for each whose details differ from the
+   task's.
+6. For a task that is shown, the items of its `history`, which counts as a list of one if it is neither a list nor null.
+   The last is left out if it equals the item of the task's status message.
+
+A history message is the caller's if its `role` is exactly `user` in 0.3 JSON-RPC or `ROLE_USER` elsewhere, it is not
+ambiguous, its `integers` is `""`, and fewer than 1,000 different ones came before it. Its parts are read in that
+dialect only, even in an unusual form. It then has no item. `unlisted` is the sorted set of such messages' request
+digests that the receipt does not list as `a2a.request`.
+
+So an agent that moves each status message into its history has the same digest streamed and fetched.
+"""
 
 from collections.abc import Collection
 from contextlib import suppress

@@ -1,4 +1,24 @@
-"""A task met without the call that fetched it: in a file, a push notification or from a hook."""
+"""A task met without the call that fetched it: in a file, a push notification or from a hook.
+
+A saved task does not say its dialect. Unless told, we take a lower-case state (or a `kind` with no state) for 0.3
+JSON-RPC; `TASK_STATE_CANCELLED`, the status message's `content` or an artifact's `file` part (neither empty) for 0.3
+REST, unless in a JSON-RPC reply; and all else for 1.0. A message's own `content` is such a sign too, and so is that of
+a message in the history if no artifact has a data part. A 0.3 REST task with data parts or `update` and none of those
+signs needs its dialect named, and so does a reply in an unusual form. A push notification is never taken for 0.3 REST.
+
+A saved task is bare, wrapped, or either of those in the object `result`, whatever its dialect; in 0.3 JSON-RPC a
+wrapper is an unusual form. A saved message needs a wrapper or its `kind`, and outside 0.3 JSON-RPC it is in the unusual
+form `bare` without a wrapper. A saved task is never in that form. Ambiguity in the reply, the wrapper, or the event's
+kind, `metadata` and member names leaves no receipt to check, and is `MALFORMED`. So is an object or array named
+`tasks`, `status`, `artifacts` or as a wrapper beside `result`. Any other ambiguity leaves the result alone, and is the
+refusal `AMBIGUOUS_TASK`.
+
+A file does not say what it holds. So `a2a-receipts verify` and the auditors' verifiers also refuse, as
+`AMBIGUOUS_TASK`, an otherwise accepted file whose reply, wrapper or event has a stray member, in any case. That is
+`issuer`, `subject_card`, `claims`, `issued_at`, `content_id` or `signature`; or, out of its place, `jsonrpc`, an
+event's `kind`, a `metadata` with the task's key, or an object or array named `result`, `tasks`, `status`, `artifacts`,
+`artifact`, `history`, `parts` or as a wrapper.
+"""
 
 from collections.abc import Iterable
 from typing import Any
