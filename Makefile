@@ -10,7 +10,7 @@ SLOW = adapters/client/test_client_examples.py adapters/client/test_tampered_rep
        did/test_did_web_fetching.py did/test_other_resolvers.py format/test_canonical_bytes.py
 FRAMEWORKS = $(basename $(notdir $(wildcard examples/frameworks/requirements/*.txt)))
 
-.PHONY: demo test test-quick test-frameworks lint bench fuzz
+.PHONY: demo test test-quick test-frameworks lint docs reference bench fuzz
 
 demo: $(VENV)/.product
 	$(BIN)/a2a-receipts demo
@@ -29,6 +29,13 @@ lint: $(VENV)/.tools
 	$(BIN)/ruff format --check .
 	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy --strict a2a_receipts resolvers profiles
+
+docs: $(VENV)/.tools
+	$(BIN)/mkdocs build
+	@echo "The site is in site/. To read and search it, run: $(PYTHON) -m http.server --bind 127.0.0.1 --directory site"
+
+reference: $(VENV)/.tools
+	$(BIN)/python -m tools.reference
 
 bench: $(VENV)/.tools
 	$(BIN)/python -m benchmarks $(ARGS)

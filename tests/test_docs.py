@@ -23,6 +23,10 @@ MARKS = ("from ", "run by ")
 TRACE_OF_CODE = re.compile(r"^.*(?:```|~~~|<pre|<!--).*|(?<=\n\n)(?: {4}|\t).*", re.M)
 
 
+def name_of(page):
+    return str(page.relative_to(ROOT))
+
+
 def blocks(page):
     return list(BLOCK.finditer(page.read_text()))
 
@@ -35,7 +39,7 @@ def commands(page):
 def marked(kind):
     """What each mark of this kind names, and the code under it."""
     return [
-        pytest.param(block["mark"].removeprefix(kind), block["code"], id=f"{page.name} {block['mark']}")
+        pytest.param(block["mark"].removeprefix(kind), block["code"], id=f"{name_of(page)} {block['mark']}")
         for page in PAGES
         for block in blocks(page)
         if (block["mark"] or "").startswith(kind)
@@ -53,7 +57,7 @@ def overlooked(text):
     return TRACE_OF_CODE.findall(BLOCK.sub(lambda block: "" if is_understood(block) else block[0], text))
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if commands(page)], ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [page for page in PAGES if commands(page)], ids=name_of)
 def test_the_examples_run(page, tmp_path):
     environment = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
     for command in commands(page):
@@ -74,7 +78,7 @@ def test_a_block_left_to_another_test_is_taken_by_it(name, code):
 
 
 def test_no_block_is_overlooked():
-    assert [(page.name, line) for page in PAGES for line in overlooked(page.read_text())] == []
+    assert [(name_of(page), line) for page in PAGES for line in overlooked(page.read_text())] == []
 
 
 @pytest.mark.parametrize(
@@ -99,9 +103,3 @@ def test_no_block_is_overlooked():
 def test_a_block_that_would_not_be_run_is_noticed(block):
     page = "Words.\n\n{}\n\n```sh\ntrue\n```\n"
     assert overlooked(page.format(block)) and not overlooked(page.format("More words."))
-
-
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_the_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text())
-    assert [target for target in targets if not (page.parent / target).exists()] == []

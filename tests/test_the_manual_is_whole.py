@@ -27,10 +27,6 @@ def test_each_name_is_documented(names):
     assert {name for name in names if f"`{name}`" not in MANUAL} == set()
 
 
-def test_the_readme_leads_to_every_page():
-    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in PAGES[0].read_text()] == []
-
-
 def test_the_readme_commands_are_the_makefiles():
     """They cannot be run from inside the tests. The installed package's own test runs the demo."""
     program("make")

@@ -1,5 +1,7 @@
 """The signing keys in a DID document, and steps 5 and 6 of the checks listed in verifier.py.
 
+General DID libraries refuse real documents, and let a duplicate id hide a revocation, so we read the keys ourselves.
+
 Entries stand in `verificationMethod`, `publicKey`, `keyAgreement` and the four signing relationships:
 `assertionMethod`, `authentication`, `capabilityInvocation` and `capabilityDelegation`. A value that is not an array
 counts as an array of one. An object is a method; a string refers to one by id. An id that starts with `#` is appended

@@ -1,4 +1,7 @@
-"""The proxy's connections to its agent. pyproject.toml bounds the versions of aiohttp for which this is tested."""
+"""The proxy's connections to its agent. pyproject.toml bounds the versions of aiohttp for which this is tested.
+
+aiohttp's public client session is too slow for a proxy.
+"""
 
 import asyncio
 import ssl

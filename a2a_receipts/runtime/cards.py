@@ -1,7 +1,7 @@
 """Signs the cards that we change: detached JWS with a DID URL as kid.
 
 The official SDKs' payload differs from the specification's, so we sign both. As it leaves much of a card out, the
-protected header holds a digest of all of it.
+protected header holds a digest of all of it. No JOSE library signs here, because the key may be in a key store.
 """
 
 import asyncio

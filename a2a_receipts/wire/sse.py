@@ -1,4 +1,7 @@
-"""Server-sent events: cuts a byte stream into frames, whatever the chunk boundaries, and loses no byte."""
+"""Server-sent events: cuts a byte stream into frames, whatever the chunk boundaries, and loses no byte.
+
+aiohttp's line reader is no substitute: it fails on long lines, and frames must pass byte for byte.
+"""
 
 import re
 from collections.abc import Iterator

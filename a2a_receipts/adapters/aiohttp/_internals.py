@@ -1,4 +1,7 @@
-"""Every use of aiohttp's private members. pyproject.toml bounds the versions for which this is tested."""
+"""Every use of aiohttp's private members. pyproject.toml bounds the versions for which this is tested.
+
+aiohttp has no public hook into a handler's own StreamResponse.
+"""
 
 from collections.abc import Awaitable, Callable
 from functools import partial

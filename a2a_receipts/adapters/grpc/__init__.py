@@ -1,4 +1,7 @@
-"""Interceptors for grpc.aio. They show each call to the runtime in the HTTP dialect that is its protobuf's JSON."""
+"""Interceptors for grpc.aio. They show each call to the runtime in the HTTP dialect that is its protobuf's JSON.
+
+One reader then serves every binding. Only the receipts are copied back, so the agent's unknown fields survive.
+"""
 
 from ...base.errors import ConfigError
 

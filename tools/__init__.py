@@ -1,0 +1,1 @@
+"""Programs that build the manual. They are not installed with the library."""
