@@ -28,7 +28,7 @@ lint: $(VENV)/.tools
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/lint-imports --no-cache
-	$(BIN)/mypy --strict a2a_receipts resolvers profiles
+	$(BIN)/mypy --strict a2a_receipts resolvers profiles tools
 
 docs: $(VENV)/.tools
 	$(BIN)/mkdocs build
