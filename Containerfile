@@ -1,4 +1,4 @@
-# The proxy. docs/deployment.md says how to build and run it.
+# The proxy. docs/reference/deployment.md says how to build and run it.
 ARG BASE=python:3.13-slim
 
 FROM ${BASE} AS build

@@ -1,4 +1,8 @@
-"""Floods of large and gzipped bodies, each against a fresh proxy whose address space is capped at 512 MiB."""
+"""Floods of large and gzipped bodies, each against a fresh proxy whose address space is capped at 512 MiB.
+
+The ratio is the peak address space to the cap. Sizes are after inflating. The caller of an abandoned call leaves within
+a second. The last figure is the median time of a small call during the flood.
+"""
 
 import asyncio
 import gzip

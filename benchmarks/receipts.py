@@ -1,4 +1,8 @@
-"""Issuing and verifying, against the reference interceptor, obsigna and the bare primitives."""
+"""Issuing and verifying, against the reference interceptor, obsigna and the bare primitives.
+
+"libsodium" is one PyNaCl verification of bytes that are already canonical, and the bare ML-DSA-65 primitive has its key
+already parsed. "Cached DID" is the default resolvers with the document fetched, and "pinned DID" is `did_documents`.
+"""
 
 import base64
 import secrets

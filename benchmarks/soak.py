@@ -1,4 +1,9 @@
-"""Steady mixed traffic through the proxy command, with two workers, while faults of every kind come at random."""
+"""Steady mixed traffic through the proxy command, with two workers, while faults of every kind come at random.
+
+The agent, the DID host and the ledger stop, PostgreSQL's connections hang, a worker freezes, an issuer rotates twice,
+and strangers send large or unreadable bodies. A worker never freezes during the ledger's outage, since what waits in
+its memory would be lost.
+"""
 
 import asyncio
 import json

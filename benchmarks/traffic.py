@@ -1,4 +1,9 @@
-"""What the middleware and the proxy cost under load from wrk."""
+"""What the middleware and the proxy cost under load from wrk.
+
+Each server has a process of its own, and the agent does next to nothing, so that our cost shows in full. The middleware
+has `paths` and no durable ledger. The proxy has one worker and SQLite, and the pass-through buffers each reply.
+For the p99, four connections make small calls while five 10 MB tasks a second go through the same proxy.
+"""
 
 import time
 from concurrent.futures import ThreadPoolExecutor

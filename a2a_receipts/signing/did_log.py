@@ -1,4 +1,8 @@
-"""Writes the log of our own did:webvh. It needs the extra `webvh`. Only the update key can add an entry."""
+"""Writes the log of our own did:webvh. It needs the extra `webvh`. Only the update key can add an entry.
+
+Every entry repeats the whole document. We write no witnesses, pre-rotation, moves or deactivation, although the
+resolver reads them all.
+"""
 
 import json
 import time

@@ -1,4 +1,8 @@
-"""Keeps our DID document within the size that verifiers fetch. See "Revoking" in docs/keys.md."""
+"""Keeps our DID document within the size that verifiers fetch.
+
+A rotation that would pass that size is refused, but a revocation must always work. So the document first loses its
+indentation, and then its oldest revoked keys, whose receipts stay INVALID as KEY_NOT_IN_DID_DOCUMENT.
+"""
 
 import json
 from collections import Counter

@@ -1,4 +1,4 @@
-"""The identity folder on disk. See docs/keys.md.
+"""The identity folder on disk.
 
 did.json is the record of public keys, key-N.pem are the private ones, and identity.json names the one that signs.
 Each file is replaced atomically, in that order: key, document, pointer. So a crash at any point leaves a folder
@@ -7,7 +7,27 @@ whose signing key is published.
 A did:webvh has its log, did.jsonl, in the place of did.json. Each change to the document is a new entry, signed by
 the update key. That key signs nothing else, and only commands that change the log open it.
 
-A key in a key store has no file. identity.json has its URI instead, and that takes version 2.
+identity.json has these members:
+
+    version        the integer 2 if `signers` or `update_signer` is there, and otherwise 1; any other is refused
+    did            the DID, equal to the document's `id`
+    active_key     the signing key's name; its `kid` is the DID, "#" and that name
+    alg            that key's algorithm, as in a receipt
+    prepared_key   optional: the name of the key that the next rotation switches to
+    signers        optional: the URI of each key in a key store, by the key's name; such a key has no file
+    update_signer  optional: the URI of the update key, which is otherwise update-key.pem or a file kept elsewhere
+
+A key file is PKCS #8 in PEM, encrypted or not. A new key's N is one above the highest in the folder or the document.
+A did:key's one key is named by its multibase value, and is stored as key-1.pem.
+
+did.json may be a symbolic link, and members that an operator adds are kept. Each key is a JsonWebKey2020 under
+`verificationMethod`, with an absolute `id`, the DID as `controller`, and a `publicKeyJwk`: OKP for Ed25519, AKP for
+ML-DSA-65. `assertionMethod` lists the keys that are not revoked. A revoked key has `"revoked": true` and a time in
+`revokedFrom`. did.jsonl has the format did:webvh:1.0, and its last entry holds the document.
+
+A writer holds an exclusive flock on the folder, or on Windows a lock on .lock in it. A revocation writes the document
+once more after the pointer. A reader takes no lock, and reads identity.json first. An interrupted command can be run
+again. A killed writer can leave a .writing-* file, and a killed `init` a folder without identity.json; delete those.
 """
 
 import json

@@ -1,4 +1,4 @@
-# An agent with the proxy beside it. docs/deployment.md says how to make the Secret.
+# An agent with the proxy beside it. docs/reference/deployment.md says how to make the Secret.
 apiVersion: apps/v1
 kind: Deployment
 metadata:

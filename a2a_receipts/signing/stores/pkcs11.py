@@ -2,6 +2,9 @@
 
 The vendor's module runs in child processes. In ours it could not be called from two threads, since python-pkcs11
 initialises it without locks. Nor could it be stopped when it hangs, or be used after a fork.
+
+`serial`, `manufacturer`, `model` and `slot-id` can also pick the token, and `id` the key. `pin-value` is refused,
+since the URI is written to the identity folder.
 """
 
 import json
