@@ -20,12 +20,14 @@ def test_the_production_guide(tmp_path):
         return code.replace("8000", str(port))
 
     def typed(commands):
-        done = subprocess.run(["bash", "-euc", on_our_port(commands)], input="", capture_output=True, text=True, **place)
+        done = subprocess.run(
+            ["bash", "-euc", on_our_port(commands)], input="", capture_output=True, text=True, **place
+        )
         assert done.returncode == 0, done.stdout + done.stderr
         return done.stdout + done.stderr
 
     def verified(name):
-        done = cli("verify", name, "--issuer", DID, "--did-documents", "identity/did.json", "--json", cwd=tmp_path)
+        done = cli("verify", name, "--did-documents", "identity/did.json", "--json", cwd=tmp_path)
         return json.loads(done.stdout)["reason"]
 
     agent = doc_example("test_the_tutorials_agent")
