@@ -16,7 +16,6 @@ from ..base.limits import Limits
 from ..base.listening import Tls, address_of, is_wildcard, url_of
 from ..base.settings import about_file, build, merged, read_with_flags
 from ..core.admission import Mode
-from ..did.web import as_web
 from ..ledger.database import resolve_location
 from ..verify.trust import Trust
 from .variables import read_variables
@@ -102,10 +101,8 @@ class ProxyConfig(AgentConfig):
         """By name. The one agent of a proxy without `agents` has none."""
         return self.agents or {"": self}
 
-    def reachable_at(self, agent: AgentConfig, port: int, did: str) -> str:
+    def reachable_at(self, agent: AgentConfig, port: int) -> str:
         """What goes into the card's interfaces. `port` is the one bound, which differs if 0 was asked for."""
-        if agent.public_url is None and as_web(did) is None:
-            raise ConfigError("only a did:web says where the agent's card is; give --public-url")
         return (agent.public_url or url_of(self.listen, port, self.tls)).rstrip("/")
 
 

@@ -10,6 +10,7 @@ from tempfile import TemporaryDirectory
 from ..base.environment import read_secret
 from ..base.errors import ConfigError
 from ..base.listening import address_of
+from ..did.web import as_web
 from ..interceptor import Interceptor
 from ..ledger.database import connect
 from ..ledger.schema import open_database
@@ -89,13 +90,13 @@ def _log_id(location: str) -> str | None:
 def _open(config: ProxyConfig, name: str, own: AgentConfig, port: int, make_guard: MakeGuard | None) -> Opened:
     passphrase = read_secret(own.passphrase_file, "passphrase_file") if own.passphrase_file else None
     identity = Identity.load(own.identity, passphrase=passphrase) if own.identity else Identity.from_env()
-    public_url, upstream_tls = config.reachable_at(own, port, identity.did), own.upstream_tls()
+    public_url, upstream_tls = config.reachable_at(own, port), own.upstream_tls()
     verifier, ledger = own.trust.verifier(config.limits), SqlLedger(own.ledger, config.limits)
     interceptor = Interceptor(
         identity,
         mode=own.mode,
         verifier=verifier,
-        public_url=own.public_url,
+        public_url=own.public_url if as_web(identity.did) else public_url,  # no other DID says where its card is
         ledger=ledger,
         trusted_callers=own.trusted_callers,
         single_use=own.single_use,

@@ -89,7 +89,7 @@ def test_what_cannot_start_says_why(tmp_path, identity):
     with listening_socket() as taken:
         for flags, message in (
             (["--identity", "nowhere"], "holds no identity"),
-            (["--identity", "keyed"], "--public-url"),
+            (["--identity", "keyed", "--listen", "0.0.0.0:0"], "--public-url"),
             (["--mode", "require"], "trusted issuers"),
             (["--single-use"], "trusted issuers"),
             (["--ledger", "nowhere/receipts.db"], "cannot be opened"),
@@ -149,6 +149,13 @@ async def test_the_documented_command_signs(agent, tmp_path, verifier):
     with running(["bash", "-c", f"exec {command}"], port, cwd=tmp_path, env=environment) as proxy:
         async with aiohttp.request("POST", proxy.url, json=send()) as response:
             assert await verifier.verify_task(await response.read())
+
+
+async def test_with_a_did_key_its_receipts_name_the_card_where_it_listens(agent, tmp_path):
+    Identity.create(tmp_path / "keyed", "did:key")
+    with proxy_process(agent[0], tmp_path / "keyed") as proxy:
+        async with aiohttp.request("POST", proxy.url, json=send()) as response:
+            assert f'"{proxy.url}/.well-known/agent-card.json"' in await response.text()
 
 
 async def test_it_serves_tls_and_its_did_web_resolves_to_it(agent, tmp_path, tls):
