@@ -12,7 +12,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from aiohttp import ClientError, ClientSession, ClientTimeout, DummyCookieJar, TCPConnector
+from aiohttp import ClientConnectorError, ClientError, ClientSession, ClientTimeout, DummyCookieJar, TCPConnector
 from multidict import CIMultiDict
 
 from ..base.atomic import create_file, replace_file
@@ -88,6 +88,8 @@ class _Call:
         """Finds every fault in the arguments before anything is sent."""
         if not (named := http_url(args.url)):
             raise ConfigError("URL is an http:// or https:// address with no password; credentials go in --header")
+        if args.issuer == "":
+            raise ConfigError("--issuer is empty; if it came from a shell variable, set that in this terminal")
         if not args.timeout > 0:
             raise ConfigError("--timeout must be a number of seconds above 0")
         if args.save and not _can_write(args.save):
@@ -198,6 +200,8 @@ class _Call:
             problem = str(error)
         else:
             problem = f"the connection to the agent failed: {getattr(error, 'message', None) or error}"
+            if isinstance(error, ClientConnectorError) and isinstance(error.os_error, ConnectionRefusedError):
+                problem += ". Nothing listens there: start the agent, or check the port"
         problem = without_secrets(problem.encode(errors="backslashreplace"), self._headers.values()).decode()
         complain(problem)
         if self._args.json:

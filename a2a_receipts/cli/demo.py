@@ -44,13 +44,16 @@ def run(args: argparse.Namespace) -> int:
         complain("the demo failed: a verdict is not what it should be")
         return FAILED
     if args.approval:
-        print("\nThe demo's keys are gone, so you can delete its passkey. For your own desk, see docs/approval.md.")
+        print("\nThe demo's keys are gone, so you can delete its passkey.")
+        print("For your own desk, see docs/guides/approval.md.")
         return ACCEPTED
     if args.dispute:
-        print("\nTo keep such a file yourself: a2a-receipts call URL TEXT --save FILE --tsa URL. See docs/disputes.md.")
+        print("\nTo keep such a file yourself: a2a-receipts call URL TEXT --save FILE --tsa URL")
+        print("See docs/guides/disputes.md.")
         return ACCEPTED
     print("\nOnly the first was accepted. A receipt records what its issuer claimed; it certifies nothing.")
     print("Next, make an identity of your own: a2a-receipts init --did did:web:YOUR.DOMAIN")
+    print("With no domain, use --did did:key, as docs/tutorial.md does.")
     return ACCEPTED
 
 

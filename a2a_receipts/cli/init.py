@@ -57,6 +57,7 @@ def run(args: argparse.Namespace) -> int:
             print(f"Verifiers do not fetch from {web.host} unless they allow it, as with --allow-host.")
     elif stored.did.startswith("did:key:"):
         print("A did:key needs no publishing, and can never be rotated or revoked.")
+        print("Give this DID to your callers, who name it with --issuer.")
     else:
         print("Publish did.json as that DID method requires, or hand it to verifiers for --did-documents.")
     return ACCEPTED
