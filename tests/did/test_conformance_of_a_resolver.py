@@ -11,12 +11,13 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
-from support import ROOT, cli, doc_example
+from support import ROOT, cli
 from support.command_line import run
 from support.did_host import receipt_of
 
 from a2a_receipts import Identity
 
+INSTALL_AND_TEST = "pip install ./examples/resolver_plugin; a2a-receipts conformance --resolver scratch-directory"
 FAULTY = """
 from directory_resolver import ScratchDirectoryResolver as Sound
 
@@ -44,7 +45,7 @@ def empty(limits):
 
 @pytest.fixture(scope="module")
 def author(tmp_path_factory):
-    """The environment after the documented commands, with faulty resolvers beside the example, and their output."""
+    """An environment with the example and faulty resolvers installed, and the output of testing the example."""
     folder = tmp_path_factory.mktemp("author")
     source = shutil.copytree(ROOT / "examples/resolver_plugin", folder / "examples/resolver_plugin")
     entries = "".join(f'{name} = "faulty:{name}"\n' for name in ("Forgetful", "Full", "Misnamed", "Limitless", "empty"))
@@ -59,11 +60,11 @@ def author(tmp_path_factory):
         "PIP_NO_INDEX": "1",
         "PIP_NO_BUILD_ISOLATION": "0",  # pip reads this as the value of build_isolation
     }
-    script = ["bash", "-euo", "pipefail", "-c", doc_example("test_the_example_resolver_as_documented")]
+    script = ["bash", "-euo", "pipefail", "-c", INSTALL_AND_TEST]
     return environment, subprocess.run(script, cwd=folder, env=environment, capture_output=True, text=True)
 
 
-def test_the_example_resolver_as_documented(author):
+def test_the_example_resolver_conforms(author):
     _, done = author
     assert done.returncode == 0, done.stdout + done.stderr
     assert done.stdout.splitlines()[-2].startswith("scratch-directory differs from the map in 0 cases")

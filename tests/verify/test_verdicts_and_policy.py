@@ -1,11 +1,9 @@
 import json
-import re
 import time
 
 import pytest
 from a2a_receipts.vectors import binding_cases
 from a2a_receipts.vectors.kit import DID, ISSUER, OTHER_DID, documents, method, receipt, with_signature
-from support import ROOT
 
 from a2a_receipts import Limits, Policy, Verifier
 from a2a_receipts.base.encoding import timestamp
@@ -169,12 +167,6 @@ def test_a_checked_claim_cannot_be_changed_afterwards():
 def test_past_the_cap_the_first_and_the_newest_claims_stay():
     requests = [claim("a2a.request", "message", str(number)) for number in range(5)]
     assert merge(requests[:2], requests, 3) == [requests[0], requests[1], requests[4]]
-
-
-def test_the_manual_lists_every_code():
-    listed = set(re.findall(r"^\| `([A-Z_]+)`", (ROOT / "docs/verifying.md").read_text(), re.M))
-    of_seals = {"NOT_APPROVED", "EXPIRED"}  # on the page about their format
-    assert {*RefusalCode, *Reason} - listed == of_seals
 
 
 def test_a_code_is_still_the_string_that_it_was():

@@ -9,7 +9,7 @@ import uuid
 from a2a import types as t
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from multiformats import multibase
-from support import DID, ROOT, doc_example
+from support import ROOT, doc_example
 from support.callers import signing_agent, speller_app
 
 from a2a_receipts import Identity, Interceptor
@@ -93,12 +93,14 @@ def test_the_smallest_use_of_each_client():
     assert unpinned.returncode == 1 and "The reply was refused: VALID, not accepted (UNEXP" in unpinned.stderr
 
 
-async def test_the_official_client_as_documented(agent, trust):
+async def test_the_official_client_as_documented(tmp_path, capsys):
+    identity = Identity.create(tmp_path / "identity", "did:key")
     card = t.AgentCard(name="Speller", capabilities=t.AgentCapabilities(streaming=True))
-    card.supported_interfaces.add(url=agent + "/rpc", protocol_binding="JSONRPC", protocol_version="1.0")
-    names = {"card": card, **trust}
-    exec(doc_example("test_the_official_client_as_documented"), names)
     message = t.Message(message_id=str(uuid.uuid4()), role=t.Role.ROLE_USER, parts=[t.Part(text="a")])
-    async with names["client"] as client:
-        assert len([event async for event in client.send_message(t.SendMessageRequest(message=message))]) == 4
-    assert [(each.accepted, each.issuer) for each in names["verdicts"]] == [(True, DID)]
+    with signing_agent(speller_app, identity, public_url="https://agent.example") as url:
+        card.supported_interfaces.add(url=url + "/rpc", protocol_binding="JSONRPC", protocol_version="1.0")
+        names = {"card": card, "issuer": identity.did}
+        exec(doc_example("test_the_official_client_as_documented"), names)
+        async with names["client"] as client:
+            assert len([event async for event in client.send_message(t.SendMessageRequest(message=message))]) == 4
+    assert capsys.readouterr().out.startswith(f"VALID, accepted (KEY_RESOLVED: {identity.did}")

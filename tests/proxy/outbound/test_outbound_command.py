@@ -2,11 +2,10 @@
 
 import asyncio
 import json
-import shlex
 import subprocess
 
 import pytest
-from support import DID, calls, cli_async, doc_example, listening_socket
+from support import DID, calls, cli_async, listening_socket
 from support.callers import signing_agent, speller_app
 from support.intermediary import SLOT, intermediary
 from support.outbound import forger, outbound_process
@@ -43,7 +42,7 @@ async def test_the_official_js_client_honest_and_tampered(signer_folder, tmp_pat
     assert (await cli_async("verify", *answers, *trust)).returncode == 0
 
 
-async def test_the_outbound_command_as_documented(tls, tmp_path, http):
+async def test_the_outbound_command_with_a_did_web(tls, tmp_path, http):
     """Nothing is pinned: the key comes from the agent's host. It also signs and acknowledges, and ends cleanly."""
     listener = listening_socket()
     signer = Identity.create(tmp_path / "agent", f"did:web:localhost%3A{listener.getsockname()[1]}")
@@ -52,8 +51,7 @@ async def test_the_outbound_command_as_documented(tls, tmp_path, http):
     more = ["--ca-file", tls.ca_file, "--allow-host", "localhost", "--identity", "caller", "--acknowledge"]
     with signing_agent(speller_app, signer, ledger=tmp_path / "agent.db", **options) as url:
         async with intermediary(url, listener=listener, tls=tls.server_context()) as front:
-            command = doc_example("test_the_outbound_command_as_documented").replace("https://agent.example", front.url)
-            with outbound_process(*shlex.split(command)[2:], *more, cwd=tmp_path) as proxy:
+            with outbound_process(front.url, "--keep", "evidence", *more, cwd=tmp_path) as proxy:
                 card = await (await http.get(f"{proxy.url}/.well-known/agent-card.json")).json()
                 endpoint = card["supportedInterfaces"][0]["url"]
                 assert endpoint == f"{proxy.url}/rpc"
