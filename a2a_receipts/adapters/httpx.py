@@ -25,7 +25,10 @@ _CODINGS = ("gzip", "deflate")
 
 
 class ReceiptsTransport(httpx.AsyncBaseTransport):
-    """For AsyncClient(transport=...). A reply that is not accepted raises ReceiptRefused. See docs/clients.md."""
+    """For AsyncClient(transport=...). A reply that is not accepted raises ReceiptRefused.
+
+    docs/reference/clients.md describes each argument.
+    """
 
     def __init__(
         self,

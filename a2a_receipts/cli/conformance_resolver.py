@@ -1,4 +1,10 @@
-"""Puts a resolver plug-in in the place of a case's map. docs/conformance.md says what the plug-in may supply."""
+"""Puts a resolver plug-in in the place of a case's map. See docs/guides/resolver.md.
+
+`load_test_documents` is called before each case, and must also drop whatever the plug-in has cached. A plug-in with
+neither it nor `test_did_prefix` is asked for the cases' DIDs as they are, and may use the network. That suits a method
+whose names cannot be chosen: write a vectors file with receipts from real DIDs, and the documents that you expect.
+A case does not test the resolver if it fails before a key is needed, has trusted keys, or does not trust its issuer.
+"""
 
 import asyncio
 import json

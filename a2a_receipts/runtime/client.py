@@ -31,7 +31,7 @@ from .signing_calls import CallSigner
 
 
 class Client:
-    """docs/clients.md describes each argument."""
+    """docs/reference/clients.md describes each argument."""
 
     def __init__(
         self,

@@ -1,6 +1,14 @@
 """Checks the signature on an agent card: a detached JWS, by a DID's key or by a key that the user trusts.
 
 Of a signature's header, only `kid`, `alg` and our digest are used. Keys that it holds or points to never are.
+
+The official SDKs sign a payload that leaves out empty values, members that A2A 1.0 does not define, and all but one
+OAuth flow of a 0.3 scheme. So our signatures add `card_sha256` to the protected header: the hex SHA-256 of the card's
+RFC 8785 form without `signatures`. Under a signature without it, a card may hold only the payload, empty values, and
+the 0.3 members in which the Python SDK's server repeats the payload. Either failure is UNSIGNED_MEMBERS.
+
+Section 8.4.1 of the A2A specification defines another payload, which keeps required members that are empty. Where the
+two differ we sign both, and accept a signature over either.
 """
 
 import asyncio

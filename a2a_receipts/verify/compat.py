@@ -1,4 +1,10 @@
-"""The reference interceptor's synchronous functions. Users import them from `a2a_receipts.interceptor`."""
+"""The reference interceptor's synchronous functions. Users import them from `a2a_receipts.interceptor`.
+
+Our checks are stricter than the reference's about the schema, shape and spellings, the document's `id`, the key
+standing under `kid`, a revocation in any entry, and key-agreement and small-order keys. Unlike it, they take ML-DSA-65,
+prefixed multibase, `publicKeyBase58`, embedded and legacy methods, a document with other methods that are unreadable,
+and a `revoked` date that is still in the future. Reasons are worded differently.
+"""
 
 from collections.abc import Callable
 from functools import cache

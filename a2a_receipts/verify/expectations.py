@@ -1,4 +1,4 @@
-"""What a client demands of every agent that it calls. docs/clients.md describes each argument."""
+"""What a client demands of every agent that it calls. See docs/reference/clients.md."""
 
 from collections.abc import Mapping
 from urllib.parse import unquote
@@ -43,7 +43,10 @@ class Expectations:
 
     def judge_issuer(self, verdict: Verdict, url: URL, did: str) -> Verdict:
         if not self.may_speak_for(url, did):
-            why = f"{did} is neither an issuer that you pinned nor a did:web or did:webvh on {url.origin()}"
+            if pinned := self.pinned(url):
+                why = f"{did} signed, but you expected {pinned}"
+            else:
+                why = f"{did} is neither an issuer that you pinned nor a did:web or did:webvh on {url.origin()}"
             return verdict.refused(RefusalCode.UNEXPECTED_ISSUER, why)
         if self.pinned(url) or _lies_above(did, url):
             return verdict

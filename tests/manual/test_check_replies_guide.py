@@ -41,7 +41,7 @@ def test_the_guides_caller_accepts(reader):
 def test_the_guides_caller_refuses_another_issuer(reader):
     done = shell("python ask.py did:web:other.example", reader.folder)
     assert done.returncode == 1 and "EUR" not in done.stdout
-    assert done.stderr.splitlines()[-1].startswith("Refused: VALID, not accepted (UNEXPECTED_ISSUER")
+    assert f"UNEXPECTED_ISSUER: {reader.did} signed, but you expected did:web:other.example" in done.stderr
 
 
 def test_the_outbound_command_as_documented(reader):

@@ -35,7 +35,10 @@ def receipts_client_middleware(
     keep: str | PathLike[str] | None = None,
     tsa: str | None = None,
 ) -> ClientMiddlewareType:
-    """For ClientSession(middlewares=[...]). A reply that is not accepted raises ReceiptRefused. See docs/clients.md."""
+    """For ClientSession(middlewares=[...]). A reply that is not accepted raises ReceiptRefused.
+
+    docs/reference/clients.md describes each argument.
+    """
     expected = Expectations(issuer, allow_messages=allow_messages, strict=strict, hold_stream=hold_stream)
     client = KeepingClient(
         verifier,
