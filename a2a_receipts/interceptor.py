@@ -43,9 +43,16 @@ __all__ = [
 
 
 class Interceptor:
-    """Signs an agent's outcomes and checks the receipts that reach it. docs/agents.md describes each argument.
+    """Signs an agent's outcomes and checks the receipts that reach it.
 
     Without an identity it only checks, which suits an application that just receives push notifications.
+    An argument with the name of one of the proxy's settings has the same meaning. These differ:
+
+    - `verifier` has its own policy, so give either it or `policy`.
+    - `public_url` is needed with any DID but a did:web or did:webvh. The Host header is never used.
+    - `get_task(task_id, request)` gives a whole task, as JSON values in A2A 1.0's form or 0.3 JSON-RPC's.
+      `request` is the aiohttp request, the ASGI scope or the gRPC context.
+    - `ledger` is in memory by default. With a durable one, call `close` at shutdown.
     """
 
     def __init__(

@@ -1,4 +1,8 @@
-"""Receipts for push notifications, which go straight from an agent to a webhook, past any middleware or proxy."""
+"""Receipts for push notifications, which go straight from an agent to a webhook, past any middleware or proxy.
+
+Give the signer the interceptor that serves the agent, or one on the same ledger, so that a push and a reply carry the
+same receipt. An agent with tenants needs one signer for each.
+"""
 
 import asyncio
 import json

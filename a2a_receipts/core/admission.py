@@ -1,4 +1,8 @@
-"""Decides whether a request, with the receipts that it brings, reaches the agent."""
+"""Decides whether a request, with the receipts that it brings, reaches the agent.
+
+With `trusted_callers`, an unreadable request, an unknown JSON-RPC method and a push without a receipt are refused too,
+since each could be a message. A caller's signature does not stand in for the receipt that the mode `require` demands.
+"""
 
 from typing import Literal, get_args
 

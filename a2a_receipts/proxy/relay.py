@@ -1,4 +1,8 @@
-"""Carries one request to the agent and its response back, through the interceptor."""
+"""Carries one request to the agent and its response back, through the interceptor.
+
+An agent that answers during an upload must go on reading it, or its reset may overtake the answer and give a 502.
+A body that comes without a Content-Type goes on as application/octet-stream.
+"""
 
 import asyncio
 import logging

@@ -3,6 +3,10 @@
 The supervisor serves nothing and has no thread and no event loop, so it is safe to fork at any time. Each worker
 reports its figures over a pipe and is answered with the sum. When that pipe breaks, the supervisor is gone.
 A worker that stops reporting is killed: nothing else frees the locks that it holds.
+
+The settings are read once, before any worker starts. A worker that hangs with the ledger's lock keeps all from signing
+until it is killed. A task that one worker signs while the reply to its message is on its way through another may get
+a receipt that does not name that request. The sender then gets one that does, and that supersedes it.
 """
 
 import asyncio

@@ -7,6 +7,8 @@ one before the HTTP+JSON route, followed by `/receipts:acknowledge`. Errors have
 - 400: it is not accepted. A receipt that the ledger lacks gives ANSWER_MISMATCH.
 - 405, 413 and 501: it was not posted, it is too large, or the agent keeps no ledger.
 - 503: the caller's key or the ledger cannot be had, or the day's quota is spent. A retry may help.
+
+No caller can be made to acknowledge, so a missing acknowledgement proves nothing.
 """
 
 import json

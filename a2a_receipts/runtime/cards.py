@@ -2,6 +2,9 @@
 
 The official SDKs' payload differs from the specification's, so we sign both. As it leaves much of a card out, the
 protected header holds a digest of all of it. No JOSE library signs here, because the key may be in a key store.
+
+A 0.3 card gets one signature for verifiers that convert it to 1.0 first, and one for those that do not. Only the first
+covers its URLs, so our clients accept only that one.
 """
 
 import asyncio

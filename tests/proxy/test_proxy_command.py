@@ -142,8 +142,8 @@ async def test_the_documented_command_signs(agent, tmp_path, verifier):
     port = free_port()
     command = (
         doc_example("test_the_documented_command_signs")
-        .replace("http://127.0.0.1:9000", agent[0])
-        .replace("8080", str(port))
+        .replace(":8080", f":{port}")
+        .replace("http://127.0.0.1:8000", agent[0])
     )
     environment = os.environ | {"PATH": f"{os.path.dirname(sys.executable)}:{os.environ['PATH']}"}
     with running(["bash", "-c", f"exec {command}"], port, cwd=tmp_path, env=environment) as proxy:

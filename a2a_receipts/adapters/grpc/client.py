@@ -54,7 +54,9 @@ def receipts_channel_factory(
 ) -> Callable[[str], grpc.aio.Channel]:
     """Gives a function from a target to a channel on which a reply that is not accepted raises ReceiptRefused.
 
-    `open_channel` is called as grpc.aio.insecure_channel is. See docs/grpc.md.
+    `open_channel` is called as grpc.aio.insecure_channel is. For TLS, give a partial of grpc.aio.secure_channel.
+    The target host:port counts as the origin https://host:port, which a did:web seldom names, so give `issuer`.
+    The other arguments are those of the HTTP clients. gRPC has no method for acknowledgements.
     """
     expected = Expectations(issuer, allow_messages=allow_messages, strict=strict, hold_stream=hold_stream)
     client = KeepingClient(

@@ -27,7 +27,12 @@ Find = Callable[[str, Metadata], Awaitable[Any]]  # the handler of a method's pa
 
 
 class ReceiptsServerInterceptor(grpc.aio.ServerInterceptor):
-    """For grpc.aio.server(interceptors=[...]), after the one that authenticates. See docs/grpc.md."""
+    """For grpc.aio.server(interceptors=[...]), after the one that authenticates.
+
+    A servicer whose method is not async gets UNIMPLEMENTED. To fetch a task, we call the servicer's GetTask directly,
+    past every other interceptor, with the caller's metadata or else with `follow_headers`.
+    The tasks that an earlier process left unfinished are taken over only once a gRPC call has been served.
+    """
 
     def __init__(self, interceptor: Interceptor) -> None:
         self._server = interceptor.server

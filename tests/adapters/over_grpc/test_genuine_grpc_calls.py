@@ -10,7 +10,7 @@ from a2a import types as t
 from a2a.server.request_handlers import GrpcHandler
 from a2a.server.routes import create_jsonrpc_routes
 from a2a.server.tasks import TaskUpdater
-from a2a.types.a2a_pb2_grpc import A2AServiceServicer, A2AServiceStub
+from a2a.types.a2a_pb2_grpc import A2AServiceServicer, A2AServiceStub, add_A2AServiceServicer_to_server
 from a2a.utils.errors import TaskNotFoundError
 from google.protobuf import json_format
 from starlette.applications import Starlette
@@ -221,8 +221,9 @@ async def test_both_sides_can_show_the_exchange_later(identity, version, streami
 
 
 async def test_the_grpc_pages_examples(identity, verifier):
-    names = {"identity": identity, "handler": request_handler()}
+    names = {"interceptor": Interceptor(identity)}
     exec(doc_example("test_the_grpc_pages_examples"), names)
+    add_A2AServiceServicer_to_server(GrpcHandler(request_handler()), names["server"])
     target = f"127.0.0.1:{names['server'].add_insecure_port('127.0.0.1:0')}"
     await names["server"].start()
     try:
