@@ -1,4 +1,4 @@
-"""Every bound on size, number and time."""
+"""Every bound on size, number and time. The fields' docstrings are the text of docs/reference/limits.md."""
 
 from dataclasses import dataclass, fields
 from typing import ClassVar
@@ -13,7 +13,9 @@ MIB = 1024 * KIB
 class Limits:
     # Fixed, because the interpreter's stack and other implementations depend on them.
     depth: ClassVar[int] = 128
-    json_values: ClassVar[int] = 6_000_000  # in one body, event or file
+    """The nesting of JSON."""
+    json_values: ClassVar[int] = 6_000_000
+    """The values in one body, event or file."""
     receipt_bytes: ClassVar[int] = MIB
     id_chars: ClassVar[int] = 2048
     receipt_text_bytes: ClassVar[int] = 8 * MIB  # a receipt as text, with its spacing and escapes
@@ -24,63 +26,104 @@ class Limits:
     action_bytes: ClassVar[int] = 256 * KIB  # a person has to read it
     revocation_list_bytes: ClassVar[int] = 8 * MIB
     did_log_entries: ClassVar[int] = 1000
+    """The entries in a did:webvh log."""
 
     # A key store, for each process. It gives up before `signing_seconds`, so that the log can name it as the cause.
     store_seconds: ClassVar[float] = 8.0
-    stalled_store_seconds: ClassVar[float] = 1.0  # once it has taken that long, until it signs again
+    """The wait for a key store."""
+    stalled_store_seconds: ClassVar[float] = 1.0  # once it has taken `store_seconds`, until it signs again
     store_calls: ClassVar[int] = 16
     pkcs11_processes: ClassVar[int] = 4
 
     # Traffic
     body_bytes: int = 128 * MIB
+    """One request or reply."""
     event_bytes: int = 128 * MIB
-    in_flight_bytes: int | None = None  # for all bodies in a server process; by default, half the memory it may have
-    room_seconds: float = 30.0  # for a reply to find room within that
-    inline_bytes: int = 128 * KIB  # larger bodies and events are read off the event loop
+    """One stream event."""
+    in_flight_bytes: int | None = None
+    """All bodies in a server process together. The default is half its memory."""
+    room_seconds: float = 30.0
+    """A reply's wait for room within `in_flight_bytes`."""
+    inline_bytes: int = 128 * KIB
+    """A larger body or event is read in a thread."""
     artifacts_per_task: int = 10_000
+    """The artifacts of one task."""
     claims_per_type: int = 256
-    signing_seconds: float = 10.0  # for all that an outcome waits for: the whole task, the signer and the ledger
-    signature_seconds: float = 300.0  # the greatest age of a caller's signature, and so how long it can be replayed
-    settle_seconds: float = 1.0  # for a racing reply about the same task, and for a stream to close after its end
+    """A receipt's claims of one type. Each further claim replaces the last."""
+    signing_seconds: float = 10.0
+    """An outcome's wait for the whole task, the signer and the ledger."""
+    signature_seconds: float = 300.0
+    """The age of a caller's signature. Without `single_use`, a request can be replayed for this long."""
+    settle_seconds: float = 1.0
+    """The wait for a concurrent reply, or for a finished stream to close."""
 
     # The proxy. Each of these bounds a silence, not a whole exchange.
     connect_seconds: float = 10.0
-    request_seconds: float = 60.0  # from a caller who is sending a body
-    reply_seconds: float = 900.0  # from the agent, or from a caller who has stopped reading
-    stream_seconds: float = 24 * 3600.0  # the same, in an event stream
-    drain_seconds: float = 25.0  # for exchanges to end once the proxy is told to stop
-    worker_seconds: float = 10.0  # from a worker to its supervisor, which then replaces it
+    """Connecting to the agent."""
+    request_seconds: float = 60.0
+    """Silence from a caller who is sending."""
+    reply_seconds: float = 900.0
+    """Silence from the agent, or a caller who stops reading."""
+    stream_seconds: float = 24 * 3600.0
+    """The same silence in an event stream."""
+    drain_seconds: float = 25.0
+    """The wait for open exchanges when stopping."""
+    worker_seconds: float = 10.0  # less than 2 counts as 2
+    """A worker that is silent for longer is replaced."""
 
     # What is remembered
     remembered_tasks: int = 10_000
-    remembered_bytes: int = 64 * MIB
-    unfinished_task_seconds: float = 7 * 24 * 3600.0  # and so how long a task is followed
-    followed_bytes: int = 64 * MIB  # for tasks without a receipt; half as much again for claims in a ledger's outage
+    """The tasks remembered by a client, or an agent without a ledger."""
+    remembered_bytes: int = 64 * MIB  # an interceptor gives half to finished tasks, and half to unfinished ones
+    """The size of those tasks."""
+    unfinished_task_seconds: float = 7 * 24 * 3600.0
+    """How long an unfinished task is followed."""
+    followed_bytes: int = 64 * MIB  # half as much again holds claims during a ledger's outage
+    """The memory for following tasks. Further tasks wait in the ledger, without their caller's credential."""
 
     # The ledger
-    ledger_queue: int = 16_384  # operations that wait for the next commit
-    ledger_stall_seconds: float = 3.0  # once a commit has taken this long, outcomes stop waiting for the ledger
-    unpinned_receipts: int = 10_000  # received ones that are refused, or from strangers and never cited
-    unpinned_receipt_bytes: int = 32 * KIB  # of a larger one, only the verdict is kept
-    stranger_bytes_per_day: int = 32 * MIB  # for large receipts from issuers that the operator has not named
-    archived_bytes: int = 16 * MIB  # of one request with its reply
+    ledger_queue: int = 16_384
+    """The operations waiting for a commit."""
+    ledger_stall_seconds: float = 3.0
+    """When a commit takes longer, outcomes stop waiting for it."""
+    unpinned_receipts: int = 10_000
+    """How many refused receipts, and uncited receipts from strangers, are kept."""
+    unpinned_receipt_bytes: int = 32 * KIB
+    """One such receipt. A larger one leaves only its verdict."""
+    stranger_bytes_per_day: int = 32 * MIB
+    """Large receipts from issuers that you have not named."""
+    archived_bytes: int = 16 * MIB
+    """One archived request with its reply."""
 
     # Evidence
-    kept_bytes: int = 256 * MIB  # of the exchanges that a keeping client records, and that wait to be stored
-    stamp_seconds: float = 60.0  # between two rounds of stamping
+    kept_bytes: int = 256 * MIB
+    """The exchanges that a client has yet to store. One may take half."""
+    stamp_seconds: float = 60.0
+    """The pause between rounds of timestamping."""
 
     # DID documents
     document_bytes: int = 256 * KIB
+    """One document."""
     did_log_bytes: int = 3 * MIB  # parsed, such a log just fits its half of the cache
+    """One did:webvh log."""
     fetch_seconds: float = 5.0
-    document_seconds: float = 300.0  # the longest that a revocation can go unseen
-    stale_document_seconds: float = 0.0  # how much longer a document may serve while its host fails
+    """One whole fetch."""
+    document_seconds: float = 300.0
+    """How long a document is cached. A revocation can go unseen for this long."""
+    stale_document_seconds: float = 0.0
+    """How much longer a document is used while its host fails."""
     failure_seconds: float = 10.0
+    """How long a failed fetch is remembered."""
     refetch_seconds: float = 5.0
+    """The pause between fetches for unknown keys, after the first three."""
     cached_documents: int = 4096
+    """The documents in the cache."""
     cached_document_bytes: int = 32 * MIB
+    """Their size in memory."""
     concurrent_fetches: int = 32
+    """The running fetches, counted separately for known DIDs and strangers."""
     waiting_fetches: int = 512
+    """The queued fetches. Any more fail at once."""
 
     def __post_init__(self) -> None:
         for field in fields(self):

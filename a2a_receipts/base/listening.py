@@ -17,7 +17,9 @@ HEADER_BYTES = 64 * 1024
 @dataclass(frozen=True, kw_only=True)
 class Tls:
     cert_file: Path
+    """The certificate chain, in PEM. It is read at start."""
     key_file: Path
+    """The certificate's private key, in PEM."""
 
     def context(self) -> ssl.SSLContext:
         context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)

@@ -1,4 +1,4 @@
-"""The proxy's settings. docs/proxy.md describes each."""
+"""The proxy's settings. The fields' docstrings are the text of docs/reference/settings.md."""
 
 import os
 import re
@@ -31,22 +31,40 @@ _NEVER_SHARED = ("upstream", "identity", "public_url", "ledger", "follow_headers
 @dataclass(frozen=True, kw_only=True)
 class AgentConfig:
     upstream: str = ""
-    identity: Path | None = None  # without a folder, the key comes from the environment
+    """The agent's origin, with no path. It is required."""
+    identity: Path | None = None
+    """The identity's folder. The default is the key in the environment, or else `identity`."""
     passphrase_file: Path | None = None
+    """A file that holds the key's passphrase."""
     public_url: str | None = None
-    strip_prefix: bool | None = None  # by default, the agent's card tells
+    """Where callers reach the proxy. The default is `listen`, unless that is a wildcard address."""
+    strip_prefix: bool | None = None
+    """Whether to remove the path of `public_url` from requests. By default, the agent's card decides."""
     mode: Mode = "refuse"
+    """What happens to [incoming receipts](agents.md)."""
     ledger: str = field(default="receipts.db", repr=False)  # a URL may hold a password
+    """An SQLite file or a `postgresql://` URL."""
     trusted_callers: Sequence[str] | None = None
+    """Only messages that one of these DIDs signed are let through."""
     single_use: bool = False
+    """Each incoming receipt or signature passes only once. It needs trusted issuers or callers, and a mode that refuses."""
     follow_headers: Path | None = None
+    """A file of header lines with your own credential, for fetching tasks after a restart."""
     withhold_unsigned: bool = False
+    """An answer that cannot be signed and stored is replaced by an error."""
     archive_days: float | None = None
+    """Requests and answers are kept in the ledger for this many days."""
     tsa: str | None = field(default=None, repr=False)
+    """The URL of an RFC 3161 authority that timestamps new receipts."""
     gate: Path | None = None
+    """A gate's settings file. It cannot be combined with `paths`."""
     paths: Sequence[str] | None = None
+    """Where A2A is served. Set it if the agent serves other JSON, or has REST routes under a prefix."""
     upstream_ca_file: Path | None = None
+    """The CA of an `https` upstream, instead of the system's."""
     trust_forwarded_headers: bool = False
+    """Callers' `Forwarded` and `X-Forwarded-*` headers are kept. Set it only if every caller is your own load
+    balancer."""
     trust: Trust = field(default_factory=Trust)
 
     def upstream_tls(self) -> ssl.SSLContext | None:
@@ -61,13 +79,20 @@ class ProxyConfig(AgentConfig):
     """Without `agents`, it is also the settings of its one agent."""
 
     listen: str = "127.0.0.1:8080"
+    """The host and port to serve."""
     workers: int = 1
+    """The number of processes, up to 256. Windows allows only one."""
     metrics_listen: str | None = None
+    """The host and port for [metrics](telemetry.md)."""
     log_format: Literal["json", "text"] = "json"
+    """The form of log lines."""
     log_level: Literal["debug", "info", "warning", "error"] = "info"
+    """The lowest level that is logged."""
     tls: Tls | None = None
     limits: Limits = field(default_factory=Limits)
+    """A table of [limits](limits.md)."""
     agents: Mapping[str, AgentConfig] = field(default_factory=dict)
+    """The settings of one of [several agents](proxy.md)."""
 
     def __post_init__(self) -> None:
         if not 1 <= self.workers <= _MOST_WORKERS:

@@ -1,4 +1,4 @@
-"""The gate's settings file, which holds the registry of actions. docs/seals.md describes it."""
+"""The gate's settings and registry of actions. The fields' docstrings are the text of docs/reference/settings.md."""
 
 import json
 import re
@@ -29,9 +29,13 @@ _SHOWN_FIELDS, _SHOWN_BYTES = 8, 1024
 @dataclass(frozen=True, kw_only=True)
 class Rule:
     tier: Literal["low", "medium", "high", "critical"]
+    """A critical action needs two approvers, and the others need one."""
     min_authority: int
-    max_age: float  # seconds
-    show: Sequence[str] = ()  # dotted paths in the payload, for the desk's lists
+    """The least authority that each approver needs, from 1."""
+    max_age: float
+    """The seconds for which a Seal counts after it is issued."""
+    show: Sequence[str] = ()
+    """Up to 8 payload fields, such as `"payee.name"`, for the desk's lists."""
 
     def __post_init__(self) -> None:
         if self.min_authority < 1 or not 0 < self.max_age < float("inf"):
@@ -49,9 +53,13 @@ class Rule:
 @dataclass(frozen=True, kw_only=True)
 class Issuer:
     did: str
-    revocations: str  # the URL of its signed list
-    keys: Sequence[str] | None = None  # without them, its DID is resolved
+    """An issuer of Seals. The agent's own DID and keys are refused."""
+    revocations: str
+    """The URL of its signed revocation list. Redirects are not followed."""
+    keys: Sequence[str] | None = None
+    """Its Ed25519 public keys, each a `public_key` of `keys list --json`. Without them, its DID is resolved."""
     ca_file: Path | None = None
+    """The CA of the list's server, instead of the system's."""
 
     def __post_init__(self) -> None:
         require_did(self.did)
@@ -65,9 +73,13 @@ class Upstream:
     """The one spelling of each route that the gate sends to the agent."""
 
     rpc_path: str | None = "/"
+    """Where the agent takes JSON-RPC."""
     rest_path: str | None = None
-    tenant: str = ""  # the A2A tenant that calls must name, if the agent has tenants
+    """The root of its REST routes. Without it, REST is blocked."""
+    tenant: str = ""
+    """The A2A tenant that calls must name, if the agent has tenants."""
     headers: Sequence[str] = ("Authorization",)
+    """The only request headers that reach the agent. No Seal covers them."""
 
     def __post_init__(self) -> None:
         if not all(path is None or path.startswith("/") for path in (self.rpc_path, self.rest_path)):
@@ -79,8 +91,11 @@ class Upstream:
 @dataclass(frozen=True, kw_only=True)
 class Webhook:
     url: str = field(repr=False)
-    token_env: str | None = None  # the environment variable that holds its bearer token
+    """It gets each alert as a JSON POST."""
+    token_env: str | None = None
+    """The environment variable that holds its bearer token."""
     ca_file: Path | None = None
+    """Its CA, instead of the system's."""
 
     def __post_init__(self) -> None:
         _require_url(self.url, "a webhook's url")
@@ -89,9 +104,13 @@ class Webhook:
 @dataclass(frozen=True, kw_only=True)
 class DeskLink:
     url: str = field(repr=False)
-    token_env: str  # the environment variable that holds this gate's token
+    """The desk at which actions without a Seal wait for a person."""
+    token_env: str
+    """The environment variable that holds this gate's token."""
     ca_file: Path | None = None
-    name_header: str | None = None  # in which the operator's front end names the caller
+    """The desk's CA, instead of the system's."""
+    name_header: str | None = None
+    """The header in which your front end names the caller."""
 
     def __post_init__(self) -> None:
         _require_url(self.url, "the desk's url")
@@ -108,10 +127,14 @@ class DeskLink:
 @dataclass(frozen=True, kw_only=True)
 class AlertSettings:
     store: Path = Path("alerts.db")
+    """An SQLite file, which processes on one machine may share."""
     webhooks: Sequence[Webhook] = ()
     apprise: Sequence[str] = field(default=(), repr=False)
+    """Apprise URLs that get each alert. They need the `alerts` extra."""
     heartbeat: str | None = field(default=None, repr=False)
-    watch_every: float = 15.0  # seconds
+    """A URL that gets a GET every `watch_every` seconds."""
+    watch_every: float = 15.0
+    """The seconds between checks of the ledger, the revocation lists and the decoys."""
 
     def __post_init__(self) -> None:
         if self.heartbeat is not None:
@@ -123,15 +146,21 @@ class AlertSettings:
 @dataclass(frozen=True, kw_only=True)
 class GateConfig:
     audience: str
+    """The name that Seals give this gate. Gates with one audience **must share one ledger**, or a Seal works once at
+    each."""
     tenant: str
+    """The organisation that Seals must name."""
     issuers: Sequence[Issuer]
     actions: Mapping[str, Rule]
     actions_without_seal: Sequence[str] = ()
+    """The action types that run without approval."""
     revocations_max_age: float = 300.0
+    """The seconds after which a revocation list is stale."""
     upstream: Upstream = Upstream()
     desk: DeskLink | None = None
     alerts: AlertSettings = AlertSettings()
     decoys: Path = Path("decoys.jsonl")
+    """The file of decoys' hashes. Give every replica a copy."""
 
     def __post_init__(self) -> None:
         if not (self.audience and self.tenant and self.issuers):

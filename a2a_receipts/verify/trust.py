@@ -16,14 +16,23 @@ from .verifier import Verifier
 @dataclass(frozen=True, kw_only=True)
 class Trust:
     did_documents: Path | None = None
+    """A file or folder of DID documents. With it, nothing else is consulted."""
     resolvers: Sequence[str] | None = None
+    """The resolvers to use instead of `web`, `webvh`, `key` and `jwk`."""
     allow_hosts: Sequence[str] | None = None
+    """The loopback or private hosts from which documents may be fetched."""
     ca_file: Path | None = None
+    """A further CA to trust when fetching documents."""
     outbound_proxy: str | None = None
+    """The HTTP proxy through which documents are fetched."""
     trusted_issuers: Sequence[str] | None = None
+    """The only DIDs whose receipts are accepted. Without it, anyone's are."""
     algorithms: Sequence[str] | None = None
+    """The only algorithms that are accepted."""
     max_age: float | None = None
+    """Receipts older than this many seconds are refused."""
     require_assertion_method: bool = False
+    """The DID document must list the key under `assertionMethod`."""
 
     def verifier(self, limits: Limits | None = None) -> Verifier:
         policy = Policy(

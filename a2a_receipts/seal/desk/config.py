@@ -1,4 +1,4 @@
-"""The desk's settings. docs/desk.md describes each."""
+"""The desk's settings. The fields' docstrings are the text of docs/reference/settings.md."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -41,14 +41,23 @@ class DeskLimits:
     page_rows: ClassVar[int] = 50
 
     parked_per_gate: int = 500
+    """The actions that may wait from one gate."""
     parked_per_source: int = 50
+    """The actions that may wait from one caller."""
     parked_seconds: float = HOUR
-    refused_seconds: float = HOUR  # for which a refused action cannot be parked again
+    """How long an action waits."""
+    refused_seconds: float = HOUR
+    """How long a refused action cannot be parked again."""
     invitation_seconds: float = DAY
+    """How long an invitation lasts."""
     session_seconds: float = 8 * HOUR
+    """How long an approver stays signed in."""
     history_seconds: float = 90 * DAY
-    content_seconds: float = 30 * DAY  # for which an action's content is kept once it has ended
-    alerts_per_kind: int = 1000  # of each gate, and of the desk in each tenant
+    """How long an ended action's record is kept."""
+    content_seconds: float = 30 * DAY
+    """How long its content is kept. With 0, it is erased at once."""
+    alerts_per_kind: int = 1000
+    """The alerts of one kind that are kept for each gate."""
 
     def __post_init__(self) -> None:
         for each in fields(self):
@@ -67,9 +76,13 @@ class TenantChannels:
 @dataclass(frozen=True, kw_only=True)
 class Channels:
     store: Path = Path("desk-alerts.db")
+    """The SQLite file for alerts."""
     webhooks: Sequence[Webhook] = ()
+    """Webhooks, written as for the gate."""
     apprise: Sequence[str] = field(default=(), repr=False)
+    """Apprise URLs that are told of alerts and waiting actions."""
     tenants: Mapping[str, TenantChannels] = field(default_factory=dict)
+    """One tenant's own `webhooks` and `apprise`."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -77,7 +90,9 @@ class Grant:
     """What a group's members are at the desk."""
 
     tenant: str
+    """The tenant for which this group's members approve."""
     authority: int
+    """Their authority, from 1."""
 
     def __post_init__(self) -> None:
         require_names(tenant=self.tenant)
@@ -87,14 +102,17 @@ class Grant:
 
 @dataclass(frozen=True, kw_only=True)
 class SignOnSettings:
-    """docs/sign-on.md describes these."""
-
     issuer: str
+    """The OpenID Connect provider's URL, exactly as the provider spells it."""
     client_id: str
+    """The desk's id at the provider."""
     client_secret_env: str
+    """The environment variable that holds the client secret."""
     groups: Mapping[str, Grant]
     groups_claim: str = "groups"
+    """The claim that lists a person's groups."""
     ca_file: Path | None = None
+    """The provider's CA, instead of the system's."""
 
     def __post_init__(self) -> None:
         if not is_protected(self.issuer) or set(self.issuer) & set("?#"):
@@ -106,11 +124,18 @@ class SignOnSettings:
 @dataclass(frozen=True, kw_only=True)
 class DeskConfig:
     listen: str = "127.0.0.1:8090"
+    """The host and port to serve."""
     public_url: str | None = None
+    """Where people reach the desk: HTTPS, a host name and no path. The default is localhost. **Passkeys are bound to
+    this host.**"""
     identity: Path = Path("desk-identity")
+    """The folder of the desk's own Ed25519 identity."""
     store: Path = Path("desk.db")
+    """The desk's SQLite file."""
     log_format: Literal["json", "text"] = "json"
+    """The form of log lines."""
     tls: Tls | None = None
+    """A table, written as for the proxy."""
     alerts: Channels = Channels()
     sign_on: SignOnSettings | None = None
     limits: DeskLimits = DeskLimits()
