@@ -108,7 +108,7 @@ def next_steps(plan: Plan, agent: Stored, invitation: str, until: str) -> Iterat
     yield f"Whoever can read {plan.desk_identity} can approve anything, so keep it from the gate and the agent."
 
     yield f"\n1. Start your agent, so that it takes JSON-RPC at {plan.upstream}{plan.rpc_path}"
-    yield "   If you have none yet, docs/approval.md has one to try."
+    yield "   If you have none yet, docs/guides/approval.md has one to try."
     yield "\n2. Start the desk, in a terminal of its own:"
     yield f"   a2a-receipts desk --config {_word(desk / 'desk.toml')}"
     if _is_https(plan.desk_url) and not plan.desk_tls:

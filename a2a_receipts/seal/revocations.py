@@ -1,4 +1,8 @@
-"""An issuer's signed list of revoked Seals, approvers and keys. See docs/seal-format.md."""
+"""An issuer's signed list of revoked Seals, approvers and keys. See docs/reference/seal-format.md.
+
+A list may drop a Seal once that has expired by every gate's clock. A key that one list has revoked stays revoked, even
+if later lists leave it out.
+"""
 
 import time
 from collections.abc import Iterable

@@ -29,7 +29,7 @@ def test_every_kind_that_is_raised_has_a_wording():
 
 
 def test_the_manual_gives_each_kind_its_severity():
-    rows = re.findall(r"^\| (`[^|]+`) \| (\w+) \|", (ROOT / "docs/alerts.md").read_text(), re.M)
+    rows = re.findall(r"^\| (`[^|]+`) \| (\w+) \|", (ROOT / "docs/reference/gate.md").read_text(), re.M)
     listed = {kind: severity for kinds, severity in rows for kind in re.findall(r"\w+", kinds) if kind in KINDS}
     assert listed == {kind: each.severity for kind, each in KINDS.items()}
 

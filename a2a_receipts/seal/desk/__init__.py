@@ -1,4 +1,4 @@
-"""The approval desk: where signed-in people decide on parked actions, and Seals are issued. See docs/desk.md."""
+"""The approval desk: where signed-in people decide on parked actions, and Seals are issued."""
 
 from importlib.util import find_spec
 

@@ -1,4 +1,9 @@
-"""Taking in an action that a gate parks: checking it, finding it again, and making room for it."""
+"""Taking in an action that a gate parks: checking it, finding it again, and making room for it.
+
+Callers are told apart by their address, their DID or name, and the headers that the gate passes on. Two callers who
+share all of these share one approval. Any other request for the same action at that gate is a twin, and is parked on
+its own. A refusal holds for the twins, but not for a variation of the action.
+"""
 
 import hmac
 import json

@@ -1,4 +1,12 @@
-"""Drives a real gate with good and hostile cases, and judges each by what reached the agent. See docs/drill.md."""
+"""Drives a real gate with good and hostile cases, and judges each by what reached the agent.
+
+An allowed case is right only if the caller got a success, the agent got exactly one request with exactly the approved
+action, and the receipt claims the Seals that were spent. A blocked case is right only if nothing reached the agent and
+the caller got the expected reason. The cases take the four dialects in turn.
+
+The miss rate is the share of hostile cases that reached the agent. Its two-sided Clopper-Pearson interval assumes
+independent draws. The cases of one kind meet the same check, so more of them narrow it without showing more.
+"""
 
 from collections.abc import AsyncGenerator, Callable, Iterator, Mapping, Sequence
 from itertools import cycle

@@ -1,4 +1,8 @@
-"""The Seal standard's canonical form v0.1. It is not RFC 8785: code-point order, ASCII only, numbers as written."""
+"""The Seal standard's canonical form v0.1. It is not RFC 8785: code-point order, ASCII only, numbers as written.
+
+Where numbers are spelled as Python spells them, it equals `json.dumps(x, sort_keys=True, separators=(",", ":"))`.
+Another implementation must not use JavaScript's `sort()`, which puts U+10000 before U+FFFF.
+"""
 
 import json
 import math

@@ -1,4 +1,7 @@
-"""Decoy credentials: a prefix and 40 hex digits. Their file has one JSON object a line, and holds only hashes."""
+"""Decoy credentials: a prefix and 40 hex digits. Their file has one JSON object a line, and holds only hashes.
+
+A running gate follows the file, so deleting a line retires that decoy. Each replica needs its own copy of the file.
+"""
 
 import json
 import os

@@ -1,4 +1,8 @@
-"""The gate as the proxy's guard: only what the gate understands gets through, and that is written anew."""
+"""The gate as the proxy's guard: only what the gate understands gets through, and that is written anew.
+
+Forwarded receipts and a caller's signature are checked before the Seals, so `single_use` spends them even if the action
+is then blocked. The agent's card is not filtered, so it may list interfaces that the gate blocks.
+"""
 
 import asyncio
 from collections.abc import AsyncIterator, Sequence

@@ -1,4 +1,8 @@
-"""Steps 6 and 7 of the gate, which spend the Seals, and the run that follows until its outcome is recorded."""
+"""Steps 6 and 7 of the gate, which spend the Seals, and the run that follows until its outcome is recorded.
+
+A blocked attempt spends nothing, with one exception. If the ledger fails during the commit itself, the caller gets
+LEDGER_UNAVAILABLE although the commit may have held. The action then does not run, and its run shows as `unknown`.
+"""
 
 import secrets
 import threading

@@ -1,4 +1,4 @@
-"""`desk setup`, and docs/approval.md. What either says to run is run, by a shell, as real processes."""
+"""`desk setup`, and docs/guides/approval.md. What either says to run is run, by a shell, as real processes."""
 
 import asyncio
 import json
@@ -98,9 +98,9 @@ async def test_the_printed_steps_lead_to_an_approved_action_that_runs():
     more = f'--public-url http://localhost:{at_desk} --gate-url http://localhost:{at_gate} --dir "it\'s $here"'
     output = as_typed(f"{doc_example('test_the_how_to_sets_up').replace('9000', str(at_agent))} {more}").out
     start_desk, start_gate, ask, invite = commands_in(output)
-    start_agent = doc_example("test_the_how_to_starts").splitlines()[0].replace("9000", str(at_agent))
+    Path("refunds.py").write_text(doc_example("test_the_how_to_has_an_agent").replace("9000", str(at_agent)))
     async with AsyncExitStack() as stack:
-        agent = started(stack, start_agent.replace("examples", shlex.quote(str(ROOT / "examples"))), at_agent)
+        agent = started(stack, doc_example("test_the_how_to_starts").splitlines()[0], at_agent)
         started(stack, start_desk, at_desk)
         started(stack, start_gate, at_gate)
         person = await approver(stack, output)
@@ -117,7 +117,7 @@ async def test_the_printed_steps_lead_to_an_approved_action_that_runs():
             await person.decide(parked)
             answer = (await call.stdout.read()).decode()
             assert await call.wait() == 0, await call.stderr.read()
-        assert answer.startswith('Refunded {"amount": "12.50", "order": "A-17"}\n\nVALID, accepted')
+        assert answer.startswith("Refunded order A-17\n\nVALID, accepted")
         assert agent.output.count("Refunded") == 1
         desk = ["desk", "--config", "it's $here/desk/desk.toml"]
         async with asyncio.timeout(30):
@@ -132,7 +132,7 @@ async def test_the_printed_steps_lead_to_an_approved_action_that_runs():
     trust = ["--trust-issuer", f"did:web:localhost%3A{at_gate}", "--did-documents", "it's $here/gate/identity"]
     assert (await asyncio.to_thread(run, "verify", "call.json", *trust)).code == 0
     assert "Warning" not in as_typed(invite).err
-    assert sorted(os.listdir()) == ["call.json", "it's $here"]
+    assert sorted(os.listdir()) == ["call.json", "it's $here", "refunds.py"]
 
 
 async def test_over_https_with_a_private_ca_and_then_with_fetched_keys(tmp_path):
