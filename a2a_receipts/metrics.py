@@ -1,4 +1,4 @@
-"""This process's counters, in Prometheus's text format. docs/operations.md lists them."""
+"""This process's counters, in Prometheus's text format."""
 
 from collections import Counter
 from collections.abc import Collection
@@ -49,10 +49,37 @@ COUNTERS: dict[str, list[dict[str, str]]] = {
     "alerts": _each("kind", "approval_refused decoy_used control_dark control_back outcome_unknown concern"),
     "alert_deliveries": _each("result", "delivered failed"),
 }
+GAUGES = {
+    "open_exchanges": "The proxy's exchanges in progress.",
+    "unsigned_tasks": "The ledger's tasks without a receipt.",
+    "given_up_tasks": "Unsigned tasks that are no longer followed.",
+    "oldest_unstamped_seconds": "The age of the oldest receipt without a timestamp.",
+}
+MEANINGS = {
+    "receipts_issued": "New receipts for outcomes.",
+    "receipts_repeated": "Receipts given again.",
+    "reply_receipts": "New receipts for other replies, such as pauses.",
+    "unsigned_outcomes": "Outcomes sent without a receipt.",
+    "outcomes_withheld": "Unsigned answers replaced by an error.",
+    "verdicts": "Receipts and signatures checked.",
+    "unreadable_requests": "Requests that could not be read.",
+    "busy_refusals": "Requests refused for lack of memory.",
+    "did_cache": "Look-ups of DID documents.",
+    "did_fetches": "Fetches of DID documents.",
+    "ledger_failures": "Failed ledger operations.",
+    "exchanges": "Exchanges that a client tried to keep.",
+    "stamp_rounds": "Rounds of timestamping.",
+    "upstream_failures": "Failed calls to the agent.",
+    "workers_ended": "Workers that ended unexpectedly.",
+    "gate_decisions": "Actions allowed or blocked.",
+    "alerts": "A gate's alerts.",
+    "alert_deliveries": "Attempts to deliver alerts.",
+}
 _ZEROS = {(name, tuple(labels.items())): 0 for name, series in COUNTERS.items() for labels in series}
 
 
 def prometheus_text(**gauges: float) -> str:
+    """What to serve at /metrics. Each argument adds a gauge of your own."""
     return text_of(telemetry.counters, **gauges)
 
 
@@ -68,12 +95,15 @@ def text_of(counts: Counts, agents: Collection[str] = (), /, **gauges: float) ->
     lines, previous = [], None
     for (name, labels), value in sorted({**zeros, **counts}.items()):
         if name != previous:
+            lines.append(f"# HELP a2a_receipts_{name}_total {MEANINGS[name]}")
             lines.append(f"# TYPE a2a_receipts_{name}_total counter")
         shown = ",".join(f'{label}="{text}"' for label, text in labels)
         lines.append(f"a2a_receipts_{name}_total{f'{{{shown}}}' if shown else ''} {value}")
         previous = name
     for series, level in sorted((telemetry.gauges | gauges).items(), key=lambda each: each[0].partition("{")):
         if (name := series.partition("{")[0]) != previous:
+            if name in GAUGES:  # an application may pass gauges of its own
+                lines.append(f"# HELP a2a_receipts_{name} {GAUGES[name]}")
             lines.append(f"# TYPE a2a_receipts_{name} gauge")
         lines.append(f"a2a_receipts_{series} {level}")
         previous = name

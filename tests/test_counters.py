@@ -4,12 +4,12 @@ import ast
 import re
 
 from prometheus_client.parser import text_string_to_metric_families
-from support import ROOT
+from support import PAGES, ROOT
 
 from a2a_receipts import Verdict
 from a2a_receipts.base import telemetry
 from a2a_receipts.format.results import Reason
-from a2a_receipts.metrics import COUNTERS, text_of
+from a2a_receipts.metrics import COUNTERS, GAUGES, text_of
 from a2a_receipts.verify.verdict import RefusalCode, report
 
 SERIES = {(name, tuple(labels.items())) for name, series in COUNTERS.items() for labels in series}
@@ -21,11 +21,6 @@ def values_of(name):
 
 def texts_in(node):
     return {each.value for each in ast.walk(node) if isinstance(each, ast.Constant) and isinstance(each.value, str)}
-
-
-def first_column(page, pattern):
-    cells = re.findall(r"^\| (`[^|]*) \|", (ROOT / "docs" / page).read_text(), re.M)
-    return {name for cell in cells for name in re.findall(f"`({pattern})`", cell)}
 
 
 def test_every_series_is_there_before_anything_happened(monkeypatch):
@@ -59,17 +54,15 @@ def test_every_verdict_has_its_series(monkeypatch):
     assert telemetry.counters.keys() == {each for each in SERIES if each[0] == "verdicts"}
 
 
-def test_the_manual_has_the_same_counters_and_values():
-    section = (ROOT / "docs/operations.md").read_text().partition("## Metrics")[2].partition("\n## ")[0]
-    documented = {}
-    for names, labels, meaning in re.findall(r"^\| (`[^|]*)\|([^|]*)\|([^|]*)\|$", section, re.M):
-        if "gauge" not in meaning:
-            documented |= dict.fromkeys(re.findall(r"`(\w+)`", names), re.findall(r"`(\w+)`", labels))
-    assert documented.keys() == COUNTERS.keys()
-    for name in COUNTERS.keys() - {"verdicts", "gate_decisions", "alerts"}:
-        assert set(documented[name]) == {*COUNTERS[name][0], *values_of(name)}, name
-    assert values_of("alerts") <= first_column("alerts.md", r"\w+")
-    assert values_of("gate_decisions") == {"ALLOWED", "NO_SEAL_NEEDED", *first_column("seals.md", "[A-Z_]+")}
+def test_every_metric_is_explained_to_prometheus():
+    families = list(text_string_to_metric_families(text_of({}, **dict.fromkeys(GAUGES, 0))))
+    assert len(families) == len(COUNTERS) + len(GAUGES) and all(each.documentation for each in families)
+
+
+def test_the_gates_codes_and_kinds_are_in_the_manual():
+    manual = "".join(page.read_text() for page in PAGES)
+    names = values_of("alerts") | values_of("gate_decisions")
+    assert {name for name in names if f"`{name}`" not in manual} == set()
 
 
 def test_the_table_has_the_gates_codes_and_kinds():

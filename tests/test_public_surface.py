@@ -9,18 +9,14 @@ from importlib import import_module
 from support import PAGES, ROOT
 
 from a2a_receipts.cli import main
+from tools.reference.api import METHODS, NOT_FOR_CONSTRUCTING, SECTIONS
 
-TABLE = re.findall(r"^\| `(a2a_receipts[\w.]*)` \| (.*?) \|", (ROOT / "docs/api.md").read_text(), re.M)
-PUBLIC = {(module, name) for module, names in TABLE for name in re.findall(r"`(\w+)`", names)}
-METHODS = {
-    "Identity": ["create", "load", "from_env", "issue"],
-    "Interceptor": ["task", "close"],
-    "Verifier": ["verify", "verify_task"],
-    "Verdict": ["to_json"],
-    "PushSigner": ["sign"],
-    "Gate": ["run", "report_concern"],
+PUBLIC = {
+    ("a2a_receipts" + suffix, name)
+    for _, modules in SECTIONS.values()
+    for suffix, names in modules.items()
+    for name in names.split()
 }
-NOT_FOR_CONSTRUCTING = ("Verdict", "SealVerdict", "ReceiptsError", "ReceiptRefused", "Blocked")
 
 
 def arguments(label, function):

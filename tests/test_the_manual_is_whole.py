@@ -1,30 +1,19 @@
 """What an operator can set or will see must be in the manual."""
 
-import dataclasses
 import re
 import subprocess
 
-import pytest
-from support import PAGES, ROOT, doc_example, program
+from support import ROOT, doc_example, program
 
-from a2a_receipts import Limits
+from a2a_receipts.seal.alerts.alert_store import BACK, DARK
+from tools.reference.telemetry import EVENTS
 
-MANUAL = "".join(page.read_text() for page in PAGES)
 SOURCE = "".join(path.read_text() for path in (ROOT / "a2a_receipts").rglob("*.py"))
 
 
-@pytest.mark.parametrize(
-    "names",
-    [
-        [field.name for field in dataclasses.fields(Limits)],
-        re.findall(r'telemetry\.count\(\s*"(\w+)"', SOURCE),
-        re.findall(r'telemetry\.event\(\s*[\w.]+,\s*"(\w+)"', SOURCE),
-    ],
-    ids=["limits", "metrics", "log events"],
-)
-def test_each_name_is_documented(names):
-    assert len(names) > 5
-    assert {name for name in names if f"`{name}`" not in MANUAL} == set()
+def test_the_documented_log_events_are_those_that_the_code_logs():
+    logged = {DARK, BACK, *re.findall(r'telemetry\.event[(,]\s*[\w.]+,\s*"(\w+)"', SOURCE)}
+    assert {name for group in EVENTS.values() for names in group for name in names.split()} == logged
 
 
 def test_the_readme_commands_are_the_makefiles():

@@ -5,7 +5,7 @@ import io
 import os
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from importlib import import_module
 from typing import NoReturn
 
@@ -32,10 +32,13 @@ _COMMANDS = {
     "page": "write out the verifier page, or the single-file Python verifier",
     "conformance": "run conformance vectors",
 }
-_EXIT_CODES = (
-    "exit codes: 0 accepted, 1 INVALID or a failed check, 2 wrong usage or a file that gets no verdict, "
-    "3 UNVERIFIABLE_KEY, 4 VALID but refused by policy"
-)
+EXIT_CODES = {
+    ACCEPTED: "done, or accepted",
+    FAILED: "INVALID, or a failed check or call",
+    USAGE: "wrong usage, or a file that gets no verdict",
+    UNVERIFIABLE: "UNVERIFIABLE_KEY",
+    REFUSED: "VALID but refused",
+}
 _PASSWORDS = (
     re.compile(r"\A(?>.*?:/)([^:]*:.*)@", re.DOTALL),
     re.compile(r"(?:password|pin-value)\s*=(.*?)(?:: No such file or directory)?\Z", re.DOTALL),
@@ -82,18 +85,24 @@ def _with_keys_attached(words: Sequence[str]) -> list[str]:
     return joined
 
 
-def main(argv: Sequence[str] | None = None) -> int:
-    words = _with_keys_attached(sys.argv[1:] if argv is None else argv)
-    parser = _Parser("a2a-receipts", description="Signed receipts for A2A agents.", epilog=_EXIT_CODES)
+def build_parser(loaded: Container[str] = _COMMANDS) -> argparse.ArgumentParser:
+    """Only the commands in `loaded` are imported, and so only they have their options."""
+    codes = "exit codes: " + "; ".join(f"{code} {meaning}" for code, meaning in EXIT_CODES.items())
+    parser = _Parser("a2a-receipts", description="Signed receipts for A2A agents.", epilog=codes)
     parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for name, summary in _COMMANDS.items():
         command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
-        if words[:1] == [name]:
+        if name in loaded:
             module = import_module(f".{name}", __name__)
             command.set_defaults(run=module.run)
             module.configure(command)
-    args = parser.parse_args(words or ["--help"])
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = _with_keys_attached(sys.argv[1:] if argv is None else argv)
+    args = build_parser(words[:1]).parse_args(words or ["--help"])
     if isinstance(sys.stdout, io.TextIOWrapper):  # a receipt may hold letters that the terminal lacks
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

@@ -37,7 +37,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("vectors", nargs="?", type=Path, metavar="VECTORS", help="a vectors file (default: our own)")
     parser.add_argument("--resolver", metavar="NAME", help="also take keys from this plug-in, and compare with the map")
     parser.add_argument("--out", type=Path, metavar="FILE", help="write results as the published runners read them")
-    parser.add_argument("--json", action="store_true", help="print one JSON object for each case")
+    parser.add_argument("--json", action="store_true", help="print JSON Lines")
 
 
 def run(args: argparse.Namespace) -> int:

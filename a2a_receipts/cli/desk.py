@@ -33,7 +33,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--identity", type=Path, metavar="DIR", help="the desk's own folder, made by init (default: desk-identity)")
     add("--tls-cert", dest="cert_file", type=Path, metavar="PEM", help="serve HTTPS with this certificate chain")
     add("--tls-key", dest="key_file", type=Path, metavar="PEM", help="the certificate's private key")
-    add("--log-format", choices=("json", "text"), help="of the lines on standard error (default: json)")
+    add("--log-format", choices=("json", "text"), help="the form of log lines (default: json)")
     parser.set_defaults(act=_serve)
     commands = parser.add_subparsers(metavar="[COMMAND]", help="without one, the desk runs")
 
@@ -43,44 +43,57 @@ def configure(parser: argparse.ArgumentParser) -> None:
         _add_shared_options(one)
         return one
 
-    summary = "write a desk and a gate that match, with their keys, and print what to run next"
+    summary = "write matching settings and keys for a desk and a gate"
     _add_setup_options(commands.add_parser("setup", help=summary, description=summary, allow_abbrev=False))
-    invite = command("invite", _invite, "print a one-time link with which a person enrols a passkey")
+    invite = command("invite", _invite, "print a one-time link for enrolling a passkey")
     invite.add_argument("--tenant", required=True, help="whose actions the person will see")
-    invite.add_argument("--authority", required=True, type=int, help="from 1; compared with an action's min_authority")
-    invite.add_argument("--label", default="", help="who it is; this stays at the desk, and is in no Seal")
+    invite.add_argument(
+        "--authority", required=True, type=int, help="their authority, from 1, which is compared with min_authority"
+    )
+    invite.add_argument("--label", default="", help="their name, which stays at the desk and is in no Seal")
     again = command("replace-passkey", _replace_passkey, "end a sign-on approver's passkey, and invite them anew")
-    again.add_argument("--approver", required=True, metavar="REFERENCE")
+    again.add_argument("--approver", required=True, metavar="REFERENCE", help="the approver, as desk list shows them")
     token = command("token", _token, "print a new token for a gate, which replaces its old one")
-    token.add_argument("--tenant", required=True, help="as in the gate's settings")
-    token.add_argument("--audience", required=True, help="as in the gate's settings")
-    listing = command("list", _list, "list approvers, actions, alerts, gates or Seals, of all tenants")
-    listing.add_argument("what", choices=tuple(LISTS))
-    listing.add_argument("--json", action="store_true", help="print one JSON object a line, with every detail")
+    token.add_argument("--tenant", required=True, help="the gate's tenant")
+    token.add_argument("--audience", required=True, help="the gate's audience")
+    listing = command("list", _list, "list the records of all tenants")
+    listing.add_argument("what", choices=tuple(LISTS), help="what to list")
+    listing.add_argument("--json", action="store_true", help="print every detail as JSON Lines")
     revoke = command("revoke", _revoke, "revoke a Seal, or an approver or their invitation, for good")
     which = revoke.add_mutually_exclusive_group(required=True)
-    which.add_argument("--seal", metavar="SEAL_ID")
-    which.add_argument("--approver", metavar="REFERENCE")
+    which.add_argument("--seal", metavar="SEAL_ID", help="the Seal's id")
+    which.add_argument("--approver", metavar="REFERENCE", help="the approver, as desk list shows them")
 
 
 def _add_setup_options(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(act=None)
     add = parser.add_argument
     add("--upstream", required=True, metavar="URL", help="exactly where your agent takes JSON-RPC")
-    add("--action", dest="actions", action="append", metavar="TYPE", help="to approve; repeatable (default: refund)")
+    add(
+        "--action",
+        dest="actions",
+        action="append",
+        metavar="TYPE",
+        help="an action that needs approval; repeatable (default: refund)",
+    )
     add("--dir", type=Path, default=Path(), help="where to write the folders desk and gate (default: here)")
     add("--tenant", default="main", help="your organisation, as Seals name it (default: main)")
     add("--audience", default="agent", help="the gate, as Seals name it (default: agent)")
     add("--label", default="First approver", help="who gets the first invitation")
-    add("--gate-url", default="http://localhost:8080", metavar="URL", help="for callers (default: %(default)s)")
-    add("--agent-identity", type=Path, metavar="DIR", help="an identity that the agent already has")
-    add("--ca-file", type=Path, metavar="PEM", help="the private CA by which the gate trusts the desk's certificate")
+    add(
+        "--gate-url",
+        default="http://localhost:8080",
+        metavar="URL",
+        help="where callers reach the gate (default: %(default)s)",
+    )
+    add("--agent-identity", type=Path, metavar="DIR", help="the agent's existing identity")
+    add("--ca-file", type=Path, metavar="PEM", help="the desk's private CA, for the gate to trust")
     # These are also flags of `desk` itself, whose values a default here would wipe out.
     for flag, name, kind, metavar, summary in (
         ("--public-url", "public_url", str, "URL", "where people reach the desk (default: http://localhost:8090)"),
         ("--listen", "listen", str, "HOST:PORT", "where the desk listens, if its URL does not tell"),
-        ("--identity", "identity", Path, "DIR", "an identity that the desk already has"),
-        ("--tls-cert", "cert_file", Path, "PEM", "the desk's certificate chain, if no front end serves HTTPS for it"),
+        ("--identity", "identity", Path, "DIR", "the desk's existing identity"),
+        ("--tls-cert", "cert_file", Path, "PEM", "the desk's certificate chain, if it serves HTTPS itself"),
         ("--tls-key", "key_file", Path, "PEM", "the certificate's private key"),
     ):
         add(flag, dest=name, type=kind, metavar=metavar, help=summary, default=argparse.SUPPRESS)
@@ -88,12 +101,13 @@ def _add_setup_options(parser: argparse.ArgumentParser) -> None:
 
 def _add_shared_options(parser: argparse.ArgumentParser) -> None:
     """They may stand before the command or after it."""
+    shared = parser.add_argument_group("desk options")
     for flag, kind, metavar, summary in (
         ("--config", Path, "TOML", "a settings file; flags win over it (default: desk.toml, if there is one)"),
         ("--store", Path, "FILE", "the desk's SQLite file (default: desk.db)"),
         ("--public-url", str, "URL", "where people reach the desk (default: http://localhost:PORT)"),
     ):
-        parser.add_argument(flag, type=kind, metavar=metavar, help=summary, default=argparse.SUPPRESS)
+        shared.add_argument(flag, type=kind, metavar=metavar, help=summary, default=argparse.SUPPRESS)
 
 
 def run(args: argparse.Namespace) -> int:

@@ -39,7 +39,7 @@ class Finding(NamedTuple):
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add_folder_option(parser)
-    parser.add_argument("--json", action="store_true", help="print one object for each check")
+    parser.add_argument("--json", action="store_true", help="print JSON Lines")
     add_resolver_options(parser)
 
 

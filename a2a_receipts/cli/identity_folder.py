@@ -26,11 +26,11 @@ def add_signer_option(parser: argparse.ArgumentParser, summary: str) -> None:
 
 
 def add_update_key_option(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
+    parser.add_argument_group("did:webvh options").add_argument(
         "--update-key",
         metavar="PEM",
-        help="for a did:webvh, the file or key store URI of the key that signs its log "
-        f"(default: {UPDATE_KEY_NAME} in the folder, or a second key in the store)",
+        help="the file or URI of the log's signing key "
+        f"(default: {UPDATE_KEY_NAME} in the folder, or in the key store)",
     )
 
 

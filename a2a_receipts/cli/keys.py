@@ -37,24 +37,24 @@ def configure(parser: argparse.ArgumentParser) -> None:
         return command
 
     listing = action("list", "show each key and its status", _list)
-    listing.add_argument("--json", action="store_true", help="print one object for each key")
+    listing.add_argument("--json", action="store_true", help="print JSON Lines")
     rotate = action("rotate", "sign with a new key; earlier receipts stay VALID", _rotate)
     rotate.add_argument("--alg", help="Ed25519 or ML-DSA-65 (default: that of the current key)")
     rotate.add_argument(
         "--prepare",
         action="store_true",
-        help="only add the new key to did.json, so that you can upload it first; the next rotate switches to it",
+        help="only add the new key to did.json, for you to publish; the next rotate switches to it",
     )
     revoke = action("revoke", "disown a key; every receipt that it ever signed becomes INVALID", _revoke)
-    revoke.add_argument("key", metavar="KEY", help="its name, such as key-1, or its whole id")
+    revoke.add_argument("key", metavar="KEY", help="its name, such as key-1, or its id")
     revoke.add_argument(
         "--since", type=moment, default=math.inf, metavar="TIME", help="when it may have been stolen (default: now)"
     )
-    revoke.add_argument("--yes", "-y", action="store_true", help="do not ask")
+    revoke.add_argument("--yes", "-y", action="store_true", help="do not ask for confirmation")
     replace = action("replace-update-key", "hand a did:webvh's log to a new update key", _replace_update_key)
-    replace.add_argument("new", metavar="NEW", help="the file to write the new update key to, or a key store URI")
+    replace.add_argument("new", metavar="NEW", help="the new key's file, or its key store URI")
     add_signer_option(rotate, "the new key, in a key store")
-    add_signer_option(revoke, "the key that takes over, in a key store")
+    add_signer_option(revoke, "the next key, in a key store")
     for command in (rotate, revoke, replace):
         add_update_key_option(command)
 

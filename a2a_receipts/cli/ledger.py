@@ -16,62 +16,74 @@ _NAME = "a task's id, or a receipt's content_id"
 def configure(parser: argparse.ArgumentParser) -> None:
     actions = parser.add_subparsers(required=True, metavar="ACTION")
 
-    def action(name: str, act: str, summary: str, json: str) -> argparse.ArgumentParser:
+    where = "an SQLite file or a postgresql:// URL (default: receipts.db)"
+
+    def action(name: str, act: str, summary: str) -> argparse.ArgumentParser:
         one = actions.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         one.set_defaults(act=act)
-        one.add_argument("--ledger", default="receipts.db", metavar="PATH_OR_URL", help="default: receipts.db")
-        one.add_argument("--json", action="store_true", help=json)
+        one.add_argument("--ledger", default="receipts.db", metavar="PATH_OR_URL", help=where)
+        one.add_argument("--json", action="store_true", help="print JSON, if the command does not already")
         return one
 
-    lines, always = "print one JSON object a line", "changes nothing: the output is JSON anyway"
-    _add_filters(action("list", "browse.list_rows", "list issued and received receipts", lines))
+    _add_filters(action("list", "browse.list_rows", "list issued and received receipts"))
 
-    show = action("show", "browse.show", "print a receipt, its upstream tree and archived content", lines)
+    show = action("show", "browse.show", "print a receipt, its upstream tree and archived content")
     show.add_argument("name", metavar="ID", help=_NAME)
 
-    export = action("export", "browse.export", "write out receipts; by default the issued ones", "the default")
-    export.add_argument("--format", choices=("jsonl", "csv"), default="jsonl", help="default: jsonl, a receipt a line")
-    export.add_argument("--follow", action="store_true", help="go on as new ones are stored, each with a cursor")
-    export.add_argument("--cursor", help="go on after the line that had this cursor; an empty one is the start")
+    export = action("export", "browse.export", "write out receipts; by default the issued ones")
+    export.add_argument(
+        "--format", choices=("jsonl", "csv"), default="jsonl", help="the form of the output (default: jsonl)"
+    )
+    export.add_argument("--follow", action="store_true", help="keep printing new receipts, each with a cursor")
+    export.add_argument("--cursor", help="resume after this cursor; an empty one means the start")
     _add_filters(export)
 
-    erase = action("erase", "upkeep.erase", "erase archived content; the receipts stay", lines)
+    erase = action("erase", "upkeep.erase", "erase archived content; the receipts stay")
     what = erase.add_mutually_exclusive_group(required=True).add_argument
-    what("--task", metavar="ID", help="that of this task")
-    what("--context", metavar="ID", help="that of every task in this context")
-    what("--expired", action="store_true", help="only what is past its retention period")
+    what("--task", metavar="ID", help="erase this task's content")
+    what("--context", metavar="ID", help="erase this whole context's content")
+    what("--expired", action="store_true", help="erase what is past its retention period")
 
-    action("migrate", "upkeep.migrate", "bring the ledger and its search index up to date now", lines)
+    action("migrate", "upkeep.migrate", "upgrade the ledger and its search index now")
 
-    action("unsigned", "unsigned.unsigned", "list the tasks that began and have no receipt, and why", lines)
+    action("unsigned", "unsigned.unsigned", "list the tasks that began and have no receipt, and why")
 
-    _add_signer(action("checkpoint", "evidence.checkpoint", "sign the log's size and root", always))
+    _add_signer(action("checkpoint", "evidence.checkpoint", "sign the log's size and root"))
 
-    prove = action("prove", "evidence.prove", "give inclusion and consistency proofs", always)
-    prove.add_argument("name", nargs="?", metavar="ID", help=f"prove that the log includes it: {_NAME}")
+    prove = action("prove", "evidence.prove", "give inclusion and consistency proofs")
+    prove.add_argument("name", nargs="?", metavar="ID", help=_NAME)
     _add_earlier(prove)
-    prove.add_argument("--to", type=Path, metavar="CHECKPOINT", help="prove against this, not the present log")
+    prove.add_argument(
+        "--to", type=Path, metavar="CHECKPOINT", help="prove against this checkpoint, not the present log"
+    )
 
-    bundle = action("bundle", "evidence.bundle", "put a task's evidence in one file", always)
+    bundle = action("bundle", "evidence.bundle", "put a task's evidence in one file")
     bundle.add_argument("name", metavar="ID", help=_NAME)
     _add_signer(bundle)
     _add_earlier(bundle)
     bundle.add_argument("--no-content", action="store_true", help="leave out the archived request and replies")
 
-    stamp = action("stamp", "evidence.stamp", "get one timestamp for all the receipts that have none", lines)
+    stamp = action("stamp", "evidence.stamp", "get one timestamp for all the receipts that have none")
     stamp.add_argument("--tsa", required=True, metavar="URL", help="an RFC 3161 timestamp authority")
     _add_signer(stamp)
 
-    audit = action("audit", "audit.audit", "check every entry of the log", lines)
+    audit = action("audit", "audit.audit", "check every entry of the log")
     add = audit.add_argument
-    add("--checkpoint", type=Path, action="append", default=[], metavar="FILE", help="one that you kept; repeatable")
+    add(
+        "--checkpoint",
+        type=Path,
+        action="append",
+        default=[],
+        metavar="FILE",
+        help="compare with a checkpoint that you kept; repeatable",
+    )
     add("--tenant", action="append", metavar="NAME", help="entries may be filed only under these tenants, or none")
     add_jobs_option(audit)
     add_resolver_options(audit)
     add_policy_options(audit)
 
-    copy = action("copy", "evidence.copy", "copy the whole ledger into an empty one", lines)
-    copy.add_argument("--to", required=True, metavar="PATH_OR_URL")
+    copy = action("copy", "evidence.copy", "copy the whole ledger into an empty one")
+    copy.add_argument("--to", required=True, metavar="PATH_OR_URL", help="the empty ledger")
 
 
 def run(args: argparse.Namespace) -> int:
@@ -83,24 +95,30 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _add_filters(parser: argparse.ArgumentParser) -> None:
-    side = parser.add_mutually_exclusive_group().add_argument
+    filters = parser.add_argument_group("filter options")
+    side = filters.add_mutually_exclusive_group().add_argument
     side("--issued", action="store_true", help="only the receipts that this agent signed")
     side("--received", action="store_true", help="only those that it was shown")
-    add = parser.add_argument
-    add("--task", metavar="ID")
-    add("--context", metavar="ID", help="the contextId of the task or message")
-    add("--caller", metavar="DID", help="who signed the request that the receipt answers")
-    claim = "has a claim of this type, with this detail or evidence_sha256; repeatable"
+    add = filters.add_argument
+    add("--task", metavar="ID", help="only those for this task")
+    add("--context", metavar="ID", help="only those with this contextId")
+    add("--caller", metavar="DID", help="only those whose request this caller signed")
+    claim = "only those with a claim of this type, and this detail or evidence_sha256; repeatable"
     add("--claim", action="append", default=[], metavar="TYPE[=VALUE]", help=claim)
-    add("--issuer", metavar="DID")
-    add("--result", type=str.upper, choices=(VALID, INVALID, UNVERIFIABLE_KEY), help="received ones with this result")
-    add("--since", type=_time, metavar="TIME", help="stored at or after this ISO 8601 date or time; UTC by default")
-    add("--until", type=_time, metavar="TIME", help="stored before it")
+    add("--issuer", metavar="DID", help="only those from this issuer")
+    add(
+        "--result",
+        type=str.upper,
+        choices=(VALID, INVALID, UNVERIFIABLE_KEY),
+        help="only received ones with this result",
+    )
+    add("--since", type=_time, metavar="TIME", help="only those stored since this ISO 8601 time, by default UTC")
+    add("--until", type=_time, metavar="TIME", help="only those stored before this time")
 
 
 def _add_signer(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add("--identity", type=Path, metavar="DIR", help="signs it (default: identity)")
+    add = parser.add_argument_group("checkpoint options").add_argument
+    add("--identity", type=Path, metavar="DIR", help="the identity that signs the checkpoint (default: identity)")
     add("--public-url", metavar="URL", help="where the agent is served (default: as in its receipts)")
 
 

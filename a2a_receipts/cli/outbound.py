@@ -26,18 +26,28 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("agents", nargs="+", metavar="[NAME=]URL", help="an agent's base URL; one with a name is served under /NAME/")
     add("--listen", default="127.0.0.1:8081", metavar="HOST:PORT", help="where callers dial (default: %(default)s)")
     add("--public-url", metavar="URL", help="where callers reach the proxy, if not at --listen")
-    add("--issuer", action="append", default=[], metavar="[NAME=]DID", help="who must sign; by default, URL's did:web")
+    add(
+        "--issuer",
+        action="append",
+        default=[],
+        metavar="[NAME=]DID",
+        help="who must sign (default: the did:web of URL); repeatable",
+    )
     add("--keep", metavar="FOLDER_OR_LEDGER", help="keep evidence of each exchange here")
     add("--tsa", metavar="URL", help="have this RFC 3161 authority stamp what is kept each minute")
-    add("--identity", type=Path, metavar="DIR", help="sign each message with this identity, a folder made by init")
-    add("--sign", action="store_true", help="sign them with A2A_RECEIPTS_KEY, or else with the folder identity")
-    add("--acknowledge", action="store_true", help="also sign for each accepted answer, for the agent to keep")
-    add("--log-format", choices=("json", "text"), default="json", help="of the lines on standard error (default: json)")
-    add = parser.add_argument_group("what may reach the caller unchecked").add_argument
-    add("--no-hold-stream", action="store_true", help="a stream's events, before the verdict")
-    add("--no-verify-cards", action="store_true", help="a card's text; its interfaces are still rewritten")
-    add("--no-strict", action="store_true", help="running tasks, and the pauses of an agent that does not sign them")
-    add("--error-text", action="store_true", help="the agent's errors as they are, and not only their kind")
+    add("--identity", type=Path, metavar="DIR", help="sign each message with this identity")
+    add("--sign", action="store_true", help="sign each message with A2A_RECEIPTS_KEY, or else with the folder identity")
+    add("--acknowledge", action="store_true", help="also sign for each accepted answer")
+    add("--log-format", choices=("json", "text"), default="json", help="the form of log lines (default: json)")
+    add = parser.add_argument_group("options that weaken the checks").add_argument
+    add("--no-hold-stream", action="store_true", help="pass on a stream's events before the verdict")
+    add(
+        "--no-verify-cards",
+        action="store_true",
+        help="pass on a card's text unchecked; its interfaces are still rewritten",
+    )
+    add("--no-strict", action="store_true", help="pass on running tasks and unsigned pauses unchecked")
+    add("--error-text", action="store_true", help="pass on the unchecked text of the agent's errors")
     add_resolver_options(parser)
     add_policy_options(parser)
 

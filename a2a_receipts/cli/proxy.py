@@ -24,16 +24,23 @@ from . import ACCEPTED
 from .logs import log_to_stderr
 from .trust_options import add_policy_options, add_resolver_options, trust_settings
 
+SETTINGS_GROUP = "settings"
+
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
+    add("--config", type=Path, metavar="TOML", help="a settings file; flags and A2A_RECEIPTS_* variables win over it")
+    add(
+        "--check",
+        action="store_true",
+        help="check the settings, keys and ledger, and exit; it changes nothing, and does not call the agent",
+    )
+    add = parser.add_argument_group(SETTINGS_GROUP).add_argument
     add("--upstream", metavar="URL", help="where the agent listens, such as http://127.0.0.1:9000")
     add("--listen", metavar="HOST:PORT", help="where the proxy listens (default: 127.0.0.1:8080)")
     add("--workers", type=int, metavar="N", help="serve from this many processes, such as one a core (default: 1)")
     add("--identity", type=Path, metavar="DIR", help="the folder made by init (default: identity)")
     add("--public-url", metavar="URL", help="where callers reach the proxy, if not at --listen")
-    add("--config", type=Path, metavar="TOML", help="a settings file; flags and A2A_RECEIPTS_* variables win over it")
-    add("--check", action="store_true", help="check the settings, keys and ledger, and exit without serving")
     add("--mode", choices=("observe", "refuse", "require"), help="what to do about incoming receipts (default: refuse)")
     add("--ledger", metavar="PATH_OR_URL", help="an SQLite file or a postgresql:// URL (default: receipts.db)")
     add(
@@ -44,7 +51,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="take only messages that this caller signed; repeatable",
     )
     add("--single-use", action="store_true", default=None, help="let each receipt or signature pass only once")
-    add("--follow-headers", type=Path, metavar="FILE", help="your own credential for fetching tasks, as header lines")
+    add("--follow-headers", type=Path, metavar="FILE", help="header lines with your own credential for fetching tasks")
     add("--withhold-unsigned", action="store_true", default=None, help="answer with an error if signing fails")
     add("--tsa", metavar="URL", help="have this RFC 3161 authority stamp the ledger's new receipts each minute")
     add("--archive-days", type=float, metavar="N", help="keep requests and answers in the ledger for this long")
@@ -52,7 +59,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--metrics-listen", metavar="HOST:PORT", help="serve Prometheus metrics here")
     add("--tls-cert", dest="cert_file", type=Path, metavar="PEM", help="serve HTTPS with this certificate chain")
     add("--tls-key", dest="key_file", type=Path, metavar="PEM", help="the certificate's private key")
-    add("--log-format", choices=("json", "text"), help="of the lines on standard error (default: json)")
+    add("--log-format", choices=("json", "text"), help="the form of log lines (default: json)")
     add_resolver_options(parser)
     add_policy_options(parser)
 

@@ -25,7 +25,7 @@ from .trust_options import add_resolver_options, trust_from, trust_settings
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("did", metavar="DID", help="a DID, or a receipt's kid")
-    add("--json", action="store_true", help="print one object")
+    add("--json", action="store_true", help="print JSON")
     add("--document", action="store_true", help="print only the DID document, as the verifier page takes it")
     add("--log", type=Path, metavar="FILE", help="read a did:webvh from this saved log, and did-witness.json beside it")
     add("--at", metavar="TIME", help="show the keys as a did:webvh's log had them then, such as 2030-01-31T12:00:00Z")

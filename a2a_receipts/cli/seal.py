@@ -36,7 +36,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add = command.add_argument
     add("seal", type=Path, metavar="SEAL", help="a file that holds the Seal")
     add("--action", type=Path, required=True, metavar="FILE", help="the action, as JSON")
-    add("--trust-key", action="append", default=[], metavar="KEY", help="in base64url, base64 or hex; repeatable")
+    add(
+        "--trust-key",
+        action="append",
+        default=[],
+        metavar="KEY",
+        help="trust this key, in base64url, base64 or hex; repeatable",
+    )
     add("--trust-issuer", action="append", default=[], metavar="DID", help="trust this DID's keys; repeatable")
     add("--json", action="store_true", help="print the verdict as JSON")
     add_resolver_options(command)
@@ -45,9 +51,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
     command = commands.add_parser("drill", help=summary, description=summary, allow_abbrev=False)
     command.set_defaults(act=_drill)
     add = command.add_argument
-    add("--registry", type=Path, metavar="TOML", help="use this gate's actions, and nothing else from its settings")
+    add(
+        "--registry",
+        type=Path,
+        metavar="TOML",
+        help="drill the actions in this gate's settings; it does not test your deployment",
+    )
     add("--extended", action="store_true", help="add our own kinds of case to the standard's")
-    add("--json", action="store_true", help="print one JSON object for each case, and then the totals")
+    add("--json", action="store_true", help="print JSON Lines")
 
     seal_operations.add_commands(commands)
 

@@ -24,7 +24,7 @@ def add_commands(subparsers: Any) -> None:
             name, help=summary, description=summary, allow_abbrev=False
         )
         one.set_defaults(act=act)
-        one.add_argument("--json", action="store_true", help="print one JSON object a line")
+        one.add_argument("--json", action="store_true", help="print JSON Lines")
         return one
 
     decoy = command("decoy", _decoy, "mint a decoy credential to plant; a gate alerts on any use of it")
@@ -32,9 +32,17 @@ def add_commands(subparsers: Any) -> None:
     decoy.add_argument("--prefix", default="ak_", help="make it start as your real keys do (default: ak_)")
     alerts = command("alerts", _alerts, "list a gate's alerts and concerns, oldest first")
     for one in (decoy, alerts):
-        one.add_argument("--gate", type=Path, default=Path("gate.toml"), metavar="TOML", help="default: gate.toml")
+        one.add_argument(
+            "--gate",
+            type=Path,
+            default=Path("gate.toml"),
+            metavar="TOML",
+            help="the gate's settings (default: gate.toml)",
+        )
     runs = command("runs", _runs, "list the actions for which Seals were consumed, oldest first")
-    runs.add_argument("--ledger", default="receipts.db", metavar="PATH_OR_URL", help="default: receipts.db")
+    runs.add_argument(
+        "--ledger", default="receipts.db", metavar="PATH_OR_URL", help="the gate's ledger (default: receipts.db)"
+    )
     runs.add_argument("--state", choices=spending.STATES, help="only the runs in this state")
 
 

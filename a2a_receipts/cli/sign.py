@@ -1,4 +1,8 @@
-"""a2a-receipts sign: a receipt for claims of one's own, or for a finished task in a file."""
+"""a2a-receipts sign: a receipt for claims of one's own, or for a finished task in a file.
+
+A task's receipt names no request, since a file cannot show which messages the agent answered. A receipt that is already
+in the task moves to signed-receipts/v1/prior, and is neither checked nor cited.
+"""
 
 import argparse
 import asyncio
@@ -26,11 +30,22 @@ from .records import open_input
 
 def configure(parser: argparse.ArgumentParser) -> None:
     subject = parser.add_mutually_exclusive_group(required=True).add_argument
-    subject("task", nargs="?", metavar="TASK_FILE", help="a finished task, or - ; it is printed with its receipt")
+    subject(
+        "task",
+        nargs="?",
+        metavar="TASK_FILE",
+        help="a finished task, or - for standard input; it is printed with its receipt",
+    )
     subject("--task-id", metavar="ID", help="print a receipt for this task, holding only your claims")
     add = parser.add_argument
     add("--identity", type=Path, metavar="DIR", help="a folder made by init (default: identity)")
-    add("--claim", action="append", default=[], metavar="TYPE=DETAIL", help="a claim of your own; may be repeated")
+    add(
+        "--claim",
+        action="append",
+        default=[],
+        metavar="TYPE=DETAIL",
+        help="a claim, which anyone holding the receipt can read; repeatable",
+    )
     add("--claims", action="append", default=[], type=Path, metavar="FILE", help="a JSON claim, or a list of them")
     add("--public-url", metavar="URL", help="where the agent is served, if its DID does not say")
     add("--dialect", choices=DIALECTS, help="read the task in this dialect, instead of going by its shape")

@@ -14,7 +14,7 @@ from .trust_options import add_resolver_options, trust_from
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    what = "an evidence file, which is changed in place; or a folder, for all in it that have no timestamp"
+    what = "an evidence file or a folder of them, to change in place"
     parser.add_argument("file", type=Path, metavar="FILE", help=what)
     parser.add_argument("--tsa", required=True, metavar="URL", help="an RFC 3161 timestamp authority")
     add_resolver_options(parser)

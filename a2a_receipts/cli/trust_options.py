@@ -9,31 +9,48 @@ from ..verify.trust import Trust
 
 
 def add_resolver_options(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group("where keys come from").add_argument
+    add = parser.add_argument_group("key options").add_argument
     add(
         "--did-documents",
         type=Path,
         metavar="MAP",
-        help="a map from DID to document, a document, a did.jsonl, or a folder of them; nothing else is consulted",
+        help="take keys only from this DID document, did.jsonl, map from DID to document, or folder of them",
     )
     add(
         "--resolver",
         dest="resolvers",
         action="append",
         metavar="NAME",
-        help="use these resolvers instead of web, webvh, key and jwk",
+        help="use this resolver instead of web, webvh, key and jwk; repeatable",
     )
-    add("--allow-host", dest="allow_hosts", action="append", metavar="HOST", help="let a DID name this internal host")
+    add(
+        "--allow-host",
+        dest="allow_hosts",
+        action="append",
+        metavar="HOST",
+        help="let a DID name this internal host; repeatable",
+    )
     add("--ca-file", type=Path, metavar="PEM", help="also trust this CA for did:web and did:webvh")
     add("--outbound-proxy", metavar="URL", help="fetch DID documents and logs through this proxy")
 
 
 def add_policy_options(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group("what to accept").add_argument
-    add("--trust-issuer", dest="trusted_issuers", action="append", metavar="DID", help="accept and fetch only these")
-    add("--algorithm", dest="algorithms", action="append", metavar="ALG", help="accept only these algorithms")
+    add = parser.add_argument_group("policy options").add_argument
+    add(
+        "--trust-issuer",
+        dest="trusted_issuers",
+        action="append",
+        metavar="DID",
+        help="accept only this issuer, instead of anyone; repeatable",
+    )
+    add("--algorithm", dest="algorithms", action="append", metavar="ALG", help="accept only this algorithm; repeatable")
     add("--max-age", type=float, metavar="SECONDS", help="refuse older receipts")
-    add("--require-assertion-method", action="store_true", default=None, help="the key must be an assertionMethod")
+    add(
+        "--require-assertion-method",
+        action="store_true",
+        default=None,
+        help="accept only keys listed under assertionMethod",
+    )
 
 
 def trust_settings(args: argparse.Namespace) -> dict[str, Any]:

@@ -55,8 +55,22 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_jobs_option(parser)
     add = parser.add_argument_group("evidence files and bundles").add_argument
     add("--as-of-timestamp", action="store_true", help="judge each key as it stood when the file was stamped")
-    add("--tsa-root", type=Path, action="append", default=[], metavar="PEM", help="an authority to trust; repeatable")
-    add("--checkpoint", type=Path, action="append", default=[], metavar="FILE", help="one that you kept; repeatable")
+    add(
+        "--tsa-root",
+        type=Path,
+        action="append",
+        default=[],
+        metavar="PEM",
+        help="trust this timestamp authority; repeatable",
+    )
+    add(
+        "--checkpoint",
+        type=Path,
+        action="append",
+        default=[],
+        metavar="FILE",
+        help="compare with a checkpoint that you kept; repeatable",
+    )
     add("--trust-bundle-documents", action="store_true", help="believe the DID documents that the file carries")
     add_resolver_options(parser)
     add_policy_options(parser)

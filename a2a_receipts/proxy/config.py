@@ -47,7 +47,7 @@ class AgentConfig:
     trusted_callers: Sequence[str] | None = None
     """Only messages that one of these DIDs signed are let through."""
     single_use: bool = False
-    """Each incoming receipt or signature passes only once. It needs trusted issuers or callers, and a mode that refuses."""
+    """Each incoming receipt or signature passes only once. It needs trusted issuers or callers, and not `observe`."""
     follow_headers: Path | None = None
     """A file of header lines with your own credential, for fetching tasks after a restart."""
     withhold_unsigned: bool = False

@@ -12,7 +12,7 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 
 import pytest
-from support import DID, ROOT, cli_async, doc_example, free_port, listening_socket, serve
+from support import DID, ROOT, cli_async, free_port, listening_socket, serve
 from support.callers import signing_agent, speller_app
 from support.command_line import run
 from support.intermediary import intermediary
@@ -383,10 +383,13 @@ async def test_nothing_unchecked_can_ride_in_a_file(user):
         assert (await user.verify(edited=saved | change)).code == code, change
 
 
-async def test_the_documented_example(identity, tmp_path):
+async def test_the_installed_command_calls_the_example_agent(identity, tmp_path):
     example, listener = runpy.run_path(str(ROOT / "examples/aiohttp_agent.py")), listening_socket()
     url = f"http://127.0.0.1:{listener.getsockname()[1]}"
-    script = doc_example("test_call_as_documented").replace("http://127.0.0.1:8000", url)
+    script = f"""
+        a2a-receipts call {url} "Pay 100 EUR" --save call.json --issuer did:web:agent.example --did-documents identity
+        a2a-receipts verify call.json --trust-issuer did:web:agent.example --did-documents identity
+    """
     environment = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
     async with serve(example["build_app"](identity, url), listener=listener):
         options = {"cwd": tmp_path, "env": environment, "text": True}

@@ -25,9 +25,9 @@ Name the file with `proxy --config`. A [flag](commands.md) wins over a variable,
 
 ## Environment variables
 
-Each setting of the proxy has a variable, so `trust.max_age` is `A2A_RECEIPTS_TRUST_MAX_AGE`. `A2A_RECEIPTS_CONFIG` names
-the file. Separate a list's values with commas. Paths count from the working folder. An empty variable is an error, and so
-is a name that is close to a setting's.
+Each setting of the proxy has a variable, so `trust.max_age` is `A2A_RECEIPTS_TRUST_MAX_AGE`.
+`A2A_RECEIPTS_CONFIG` names the file. Separate a list's values with commas. Paths count from the working folder.
+An empty variable is an error, and so is a name that is close to a setting's.
 
 To keep a secret out of the environment, add `_FILE` to the name and give a path, as in `A2A_RECEIPTS_LEDGER_FILE`.
 This also works for [the key and its passphrase](keys.md), and for the variables that `token_env` names.
