@@ -53,7 +53,7 @@ GAUGES = {
     "open_exchanges": "The proxy's exchanges in progress.",
     "unsigned_tasks": "The ledger's tasks without a receipt.",
     "given_up_tasks": "Unsigned tasks that are no longer followed.",
-    "oldest_unstamped_seconds": "The age of the oldest receipt without a timestamp.",
+    "oldest_unstamped_seconds": "The age of the oldest receipt without a timestamp. Alert if it keeps growing.",
 }
 MEANINGS = {
     "receipts_issued": "New receipts for outcomes.",

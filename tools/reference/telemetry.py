@@ -49,7 +49,8 @@ _PAGE = """\
 # Logs and metrics
 
 When signing fails, callers still get their answers, so nothing looks broken. Alert on
-`increase(a2a_receipts_unsigned_outcomes_total[5m]) > 0`, on a growing `a2a_receipts_unsigned_tasks`, and on logged errors.
+`increase(a2a_receipts_unsigned_outcomes_total[5m]) > 0`, on a growing `a2a_receipts_unsigned_tasks`,
+and on log lines of the level `error`.
 
 ## Metrics
 
@@ -72,8 +73,9 @@ With OpenTelemetry set up, signing makes the span `a2a_receipts.sign`, and fetch
 
 ## Log events
 
-The proxy writes JSON lines to standard error. The library uses the logger `a2a_receipts`, whose records have `event` and
-`fields`. Lines hold task ids, DIDs and causes, but never a message, an artifact or a header.
+The proxy writes JSON lines to standard error. The library uses the logger `a2a_receipts`, whose records have
+`event` and `fields`. Lines hold task ids, DIDs and causes, but never a message, an artifact or a header.
+Of an exception from other code, only the class is logged.
 
 {events}
 """
