@@ -54,8 +54,9 @@ def assert_accepted(done):
 
 def test_the_frameworks_guide(reader):
     reader.save("signed.py", doc_example("test_the_guides_middleware"))
-    with reader.start_agent_of("frameworks.md"):
+    with reader.start_agent_of("frameworks.md") as agent:
         assert_accepted(reader.type(doc_example("test_the_frameworks_guide")))
+        assert "not spec-compliant" not in agent.output  # the SDK's warning about a card
 
 
 def test_the_proxy_guide(reader):
