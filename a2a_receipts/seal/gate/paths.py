@@ -54,8 +54,8 @@ class AgentPaths:
         """Raises ConfigError if every path is wrong and the agent serves elsewhere. A mere doubt is logged."""
         if self._config.desk and self._config.desk.name_header and not relay.trust_forwarded:
             raise ConfigError(
-                "desk.name_header needs the proxy's trust_forwarded, which says that every request comes through "
-                "your own front end; otherwise a caller could name itself"
+                "desk.name_header needs the proxy's trust_forwarded_headers, which says that every request comes "
+                "through your own front end; otherwise a caller could name itself"
             )
         bindings = [pair for pair in ((RPC_1, RPC_03), (REST_1, REST_03)) if self._root(pair[0]) is not None]
         headers: Headers = CIMultiDict()

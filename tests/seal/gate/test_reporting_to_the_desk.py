@@ -200,7 +200,7 @@ async def test_a_name_counts_only_as_the_one_value_from_the_front_end(scene, des
 
 
 async def test_a_name_needs_a_front_end_and_a_header_that_is_no_secret(scene, desk):
-    with pytest.raises(ConfigError, match="trust_forwarded"):
+    with pytest.raises(ConfigError, match="trust_forwarded_headers"):
         await scene.start(more=desk.link + 'name_header = "X-Auth-User"')
     with pytest.raises(ConfigError, match="no secret"):
         await scene.start(more=desk.link + 'name_header = "authorization"', trust_forwarded=True)
