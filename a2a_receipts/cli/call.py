@@ -1,4 +1,10 @@
-"""a2a-receipts call: joins the card (call_card.py), the exchange (call_session.py) and printing (call_report.py)."""
+"""a2a-receipts call: joins the card (call_card.py), the exchange (call_session.py) and printing (call_report.py).
+
+The checks are those of a strict client, so nothing unsigned is shown. A running task is polled until it ends or pauses.
+The message goes to the card's first JSON-RPC or HTTP+JSON interface on the URL's origin. Anyone on the way could have
+written the card, so an interface on another origin is called only with --issuer, and no redirect to one is followed.
+--ca-file applies to the agent too. No receipt can be attached, so an agent in the mode `require` refuses the call.
+"""
 
 import argparse
 import asyncio

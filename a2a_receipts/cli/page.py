@@ -1,4 +1,4 @@
-"""Writes out a verifier that needs no installation. See docs/auditors.md."""
+"""Writes out a verifier that needs no installation. See docs/reference/files.md."""
 
 import argparse
 import sys

@@ -17,11 +17,12 @@ from support import BLOCK, ROOT, doc_example, free_port, listening_socket, serve
 from support.browser import chromium, new_page
 from support.firefox import firefox
 from support.processes import running
-from support.verifier_page import ACCEPTED, TAMPERED, drop, press, text_of
+from support.verifier_page import ACCEPTED, TAMPERED, drop, fill, press, text_of
 
 from a2a_receipts.cli.throwaway_tls import throwaway_tls
 
 TUTORIAL, README = ROOT / "docs/tutorial.md", ROOT / "README.md"
+EXPECTED = "Signers that you expect"
 ACTIVATED = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
 
 
@@ -111,12 +112,13 @@ async def check_the_evidence(page, followed):
         return {name: (followed.folder / name).read_bytes()}
 
     await page.goto((followed.folder / "verifier.html").as_uri())
+    await fill(page, "issuers", followed.did)
     assert await drop(page, file("genuine.json")) == ACCEPTED
     shown = await text_of(page, "body")
-    assert [each for each in ("What do I owe?", "You owe 100 EUR.", followed.did) if each not in shown] == []
+    assert [each for each in ("What do I owe?", "You owe 100 EUR.", EXPECTED) if each not in shown] == []
     await press(page, "Clear all")
     assert await drop(page, file("tampered.json")) == TAMPERED
-    assert all(f'"{words}"' in TUTORIAL.read_text() for words in (ACCEPTED, "Clear all", TAMPERED))
+    assert all(f'"{words}"' in TUTORIAL.read_text() for words in (EXPECTED, ACCEPTED, "Clear all", TAMPERED))
 
 
 async def test_the_evidence_is_checked_in_chromium(followed):
