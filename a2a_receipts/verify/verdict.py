@@ -10,10 +10,11 @@ from ..base.encoding import printable, timestamp
 from ..base.errors import ReceiptsError
 from ..did.history import History
 from ..format.results import INVALID, RESULTS, VALID, Reason
+from .next_steps import NEXT_STEPS
 
 
 class RefusalCode(StrEnum):
-    """Each member equals its name. docs/verifying.md and docs/seal-format.md say what they mean."""
+    """Each member equals its name. docs/reference/reasons.md says what they mean."""
 
     # The signing key
     KEY_EXPIRED = "KEY_EXPIRED"
@@ -110,6 +111,13 @@ class Verdict:
     def accepted(self) -> bool:
         return self.reason is Reason.KEY_RESOLVED and not self.refusals
 
+    @property
+    def next_step(self) -> str:
+        """What to do about it, in sentences that quote nothing from the receipt. Empty when accepted."""
+        # Nothing else matters about an INVALID receipt, and no retry would lift a refusal.
+        codes = [self.reason] if self.result == INVALID or not self.refusals else [code for code, _ in self.refusals]
+        return " ".join(dict.fromkeys(NEXT_STEPS[code] for code in codes if code in NEXT_STEPS))
+
     def __bool__(self) -> bool:
         return self.accepted
 
@@ -157,3 +165,6 @@ class ReceiptRefused(ReceiptsError):
     def __init__(self, verdict: Verdict) -> None:
         super().__init__(verdict)
         self.verdict = verdict
+
+    def __str__(self) -> str:
+        return f"{self.verdict}. {self.verdict.next_step}"

@@ -1,4 +1,4 @@
-"""A Seal: issuing one, and the offline check. See docs/seal-format.md.
+"""A Seal: issuing one, and the offline check. See docs/reference/seal-format.md.
 
 The check's steps, of which the first to fail decides:
 
@@ -47,7 +47,7 @@ _NOT_CHECKED = ("single use and revocation, which take a gate", "the approver, t
 
 
 class Blocked(ReceiptsError):
-    """`code` names the check that failed. docs/seals.md lists them."""
+    """`code` names the check that failed. docs/reference/reasons.md lists them."""
 
     def __init__(self, code: str, detail: str) -> None:
         super().__init__(code, detail)
