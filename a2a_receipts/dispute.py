@@ -1,4 +1,4 @@
-"""Stamping and checking evidence files. See docs/disputes.md."""
+"""Stamping and checking evidence files. See docs/guides/disputes.md."""
 
 from collections.abc import Sequence
 from os import PathLike

@@ -1,1 +1,4 @@
-"""Evidence files: a message and its replies, kept so that they can be checked again. See docs/evidence-file.md."""
+"""Evidence files: a message and its replies, kept so that they can be checked again.
+
+See docs/reference/evidence-format.md.
+"""

@@ -6,6 +6,10 @@
 4. The stored hashes are those of the rebuilt tree                      here
 5. The rebuilt tree passes through each held checkpoint's root          here
 6. SQLite's indexes lead to the same rows                               entries.py
+
+An audit cannot check `stored_at`, which is not signed, so a time that is far from `issued_at` gives only a note.
+No receipt names its tenant, so `scope` is checked only against the tenants that the auditor names. Received receipts,
+the search index and PostgreSQL's indexes are not audited.
 """
 
 from collections import Counter

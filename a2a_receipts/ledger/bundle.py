@@ -1,4 +1,4 @@
-"""Gathers a task's receipts from a ledger, with their proofs and key material; see docs/evidence-file.md."""
+"""Gathers a task's receipts from a ledger, with their proofs and key material."""
 
 from collections.abc import Sequence
 from typing import Any, TypeVar

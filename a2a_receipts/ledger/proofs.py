@@ -1,4 +1,4 @@
-"""Proofs as JSON; see docs/ledger-format.md. Each is checked before it is given out, since the store may be damaged."""
+"""Proofs as JSON. Each is checked before it is given out, since the store may be damaged."""
 
 from typing import Any
 

@@ -1,6 +1,29 @@
-"""The ledger's tables, the same in both stores. docs/ledger-format.md describes them.
+"""The ledger's tables, the same in both stores.
 
 Outside the archive, no column holds a caller's text: ids are hashed for look-up, and everything else is JSON in bytes.
+
+Times are Unix seconds, digests are raw bytes, and H(a, ...) is the SHA-256 of the canonical array of those strings.
+
+a2a_meta        The schema's `version`, and the `log_id`.
+a2a_issued      The log. `position` runs from 0 without gaps, `task` is H(task_id), and `scope` is H(issuer, tenant).
+                `outcome` is the a2a.outcome digest, or the replaced receipt's content_id if a2a.supersedes has a
+                cause. For a reply receipt it is the digest of the claims, which in hex is also H's third string in
+                `scope`. `hashes` joins the complete subtrees that end at this leaf, smallest first.
+a2a_received    Receipts that we were shown, each with its verdict. `issuer` is the DID in the kid, `fingerprint`
+                finds repeats, and a `pinned` row is kept for good. See received.py.
+a2a_unfinished  The claims of running tasks. `task_key` joins `task` and `scope`.
+a2a_used        What may be used only once. These rows are kept for good.
+a2a_records     See begun.py and quota.py. The `due` of the kind dropped/1 is the highest number that was dropped from
+                a2a_received. That of stamping/1 is when the next round may begin, in milliseconds. Kinds that start
+                with seal-report hold what a gate has yet to tell its desk.
+a2a_contexts    For each position, the first 16 bytes of H("context", contextId).
+a2a_spans       The search index. See spans.py.
+a2a_archive     `content` is 4,096 spaces and then JSON, of which `request_bytes` precede the replies. A keeping client
+                uses the agent's origin as `issuer`. See archive.py.
+a2a_stamps      One row for each timestamp. `hashes` joins the leaves under its token, and the next round looks for
+                received receipts from `received_from`. See rounds.py.
+a2a_stamped     The `number` of a received receipt, and that of its first `stamp`.
+a2a_keys        Key material by its `leaf`. `document` is the SHA-256 of the canonical DID document.
 """
 
 import re

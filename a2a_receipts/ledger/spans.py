@@ -2,6 +2,10 @@
 
 It is made from the receipts after they are stored, so signing never waits for it. It only narrows a search: each
 receipt that it names is then compared in full, and so are all those that it does not cover yet.
+
+For each term, `terms` holds five bytes of its hash, a byte for the number of its rows less one, and a byte for each
+row's place. An audit does not check the index. To rebuild it, stop the agents, delete every span, and run
+`ledger migrate`.
 """
 
 from collections import defaultdict

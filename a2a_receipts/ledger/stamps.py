@@ -1,4 +1,4 @@
-"""What a timestamp covers: receipts and key material, as the leaves of one tree. See docs/evidence-file.md.
+"""What a timestamp covers: receipts and key material, as the leaves of one tree. See docs/reference/evidence-format.md.
 
 A path says on which side each sibling stands. So it may run through several trees, each a node of the next: an issued
 receipt's path leads through the log, whose root then stands in the stamped tree.

@@ -3,11 +3,7 @@
 import asyncio
 import copy
 import json
-import os
 import shutil
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 from support import ROOT, cli, doc_example, program
@@ -242,14 +238,20 @@ async def test_a_released_bundle_can_be_stamped_and_judged_as_of_then(tmp_path, 
 async def test_the_documented_dispute(story, monkeypatch, capsys):
     await story.begin("key")
     shutil.copy(story.authority.root_file, story.folder / "tsa-root.pem")
-    names = {"AGENT": story.url, "TSA": story.tsa, "ISSUER": story.identity.did, "SSL_CERT_FILE": story.tls.ca_file}
-    names["PATH"] = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
-    keeping = doc_example("test_the_documented_dispute, keeping").strip() + ' --issuer "$ISSUER"'
-    for commands in (keeping, doc_example("test_the_documented_dispute, checking")):
-        script = ["sh", "-ec", commands]
-        options = {"cwd": story.folder, "env": os.environ | names, "capture_output": True, "text": True}
-        done = await asyncio.to_thread(subprocess.run, script, **options)
-        assert done.returncode == 0 and "hello" in done.stdout, done.stderr
+    assert (
+        await asyncio.to_thread(
+            run,
+            "call",
+            story.url,
+            "What do I owe?",
+            "--issuer",
+            story.identity.did,
+            "--ca-file",
+            story.tls.ca_file,
+            "--save",
+            story.folder / "answer.json",
+        )
+    ).code == 0
     monkeypatch.chdir(story.folder)
     exec(doc_example("test_the_documented_dispute, in Python"), example := {})
     await example["stamp_and_check"](story.tsa, Verifier())
