@@ -48,7 +48,7 @@ def refusal_in_words(verdict: Verdict) -> Iterator[str]:
     codes = (verdict.reason, *(refusal.code for refusal in verdict.refusals))
     yield from (f"  {line}" for line in causes(verdict))
     yield "\nThe answer is not shown. The agent may still have acted on your message."
-    yield from dict.fromkeys(advice[code] for code in codes if code in advice)
+    yield from dict.fromkeys(advice[code] for code in codes if code in advice) or [verdict.next_step]
 
 
 def answer_in_words(answered: Answered) -> Iterator[str]:

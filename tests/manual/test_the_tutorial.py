@@ -19,7 +19,10 @@ from support.firefox import firefox
 from support.processes import running
 from support.verifier_page import ACCEPTED, TAMPERED, drop, fill, press, text_of
 
+from a2a_receipts.cli.call_report import refusal_in_words
 from a2a_receipts.cli.throwaway_tls import throwaway_tls
+from a2a_receipts.format.results import Reason
+from a2a_receipts.verify.verdict import RefusalCode, Verdict
 
 TUTORIAL, README = ROOT / "docs/tutorial.md", ROOT / "README.md"
 EXPECTED = "Signers that you expect"
@@ -139,6 +142,11 @@ async def test_the_evidence_is_checked_in_firefox(followed):
 def test_a_reader_who_slips_is_told_what_to_do(followed, tmp_path, did, code, advice):
     done = shell(f"DID={followed.did if did is None else did}\n{followed.call}", tmp_path)
     assert done.returncode == code and advice in done.stdout, done.stdout
+
+
+def test_a_refusal_with_no_advice_of_the_commands_own_still_names_a_next_step():
+    verdict = Verdict(Reason.KEY_RESOLVED, "").refused(RefusalCode.NOT_FRESH, "it is too old")
+    assert verdict.next_step and list(refusal_in_words(verdict))[-1] == verdict.next_step
 
 
 async def test_the_readme_shows_what_its_commands_print(tmp_path, monkeypatch):
