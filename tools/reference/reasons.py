@@ -76,8 +76,8 @@ def page() -> str:
     refusals = [code for code in RefusalCode if code not in (RefusalCode.NOT_APPROVED, RefusalCode.EXPIRED)]
     blocks = [
         "# Reason codes",
-        "Each code is followed by its meaning and your next step. "
-        "[Troubleshooting](../troubleshooting.md) has worked examples.",
+        "Each code is followed by its meaning and your next step. In Python, `Verdict.next_step` gives the step for a "
+        "receipt. [Troubleshooting](../troubleshooting.md) has worked examples.",
         "## Reasons",
         f"Every verdict on a receipt has one reason. `{Reason.KEY_RESOLVED}` gives the result `VALID`, "
         f"`{Reason.DID_UNRESOLVABLE}` gives `UNVERIFIABLE_KEY`, and all others give `INVALID`.",
