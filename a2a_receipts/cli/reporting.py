@@ -30,8 +30,10 @@ _CHANGED = ": this is not what was signed"
 KEY_ADVICE = {
     Reason.DID_UNRESOLVABLE: "This neither proves nor disproves the receipt. "
     "Try again later, or give the issuer's document with --did-documents.",
-    Reason.KEY_NOT_IN_DID_DOCUMENT: "The issuer does not publish this key under that id, so anyone could have signed.",
-    Reason.KEY_REVOKED: "A revoked key vouches for nothing, whatever date the receipt shows.",
+    Reason.KEY_NOT_IN_DID_DOCUMENT: "The issuer does not publish this key under that id, so anyone could have signed. "
+    "If your copy of its DID document is old, get the current one.",
+    Reason.KEY_REVOKED: "A revoked key vouches for nothing, whatever date the receipt shows. "
+    "Ask the issuer to sign with a current key.",
 }
 _BUNDLE_ADVICE = (
     "An evidence file does not vouch for its own keys. Give the issuer's document with --did-documents, "
@@ -174,6 +176,8 @@ def in_words(checked: Checked) -> list[str]:
         notes = [*([f"{RefusalCode.PARTIAL_VIEW}: {LATER_TURN}"] if lacks_turns else notes), checked.needs]
     elif verdict.reason in KEY_ADVICE and not (verdict.refusals or verdict.as_of):  # no retry would lift a refusal
         notes.append(_key_advice(checked))
+    elif verdict.next_step and not (verdict.as_of or verdict.reason is Reason.MALFORMED):  # these name their own
+        notes.append(verdict.next_step)
     notes += [_NO_URL for each in verdict.refusals if "another tenant" in each.detail and checked.report is None]
     if verdict.issuer and verdict.receipt:
         notes.append(signed_by(verdict))

@@ -19,6 +19,7 @@ from ..seal.format.seal import SealVerdict, verify_seal
 from . import ACCEPTED, FAILED, REFUSED, UNVERIFIABLE, seal_operations
 from .trust_options import add_resolver_options, trust_from
 
+_ASK_THE_ISSUER = "Do not take this Seal as an approval. Ask its issuer what was decided."
 _ADVICE = {
     "ACTION_MISMATCH": "Spacing and the order of members do not count, but spelling does: 100.0 is not 100.",
     "UNTRUSTED_KEY": "Anyone can sign with a key of their own, so only the keys and issuers that you name count.",
@@ -94,7 +95,7 @@ def _exit_code(verdict: SealVerdict) -> int:
 
 def _in_words(path: Path, verdict: SealVerdict) -> str:
     notes = [f"{code}: {detail}" for code, detail in [(verdict.reason, verdict.detail), *verdict.refusals]]
-    notes += [_ADVICE[verdict.reason]] if verdict.reason in _ADVICE else []
+    notes += [] if verdict else [_ADVICE.get(verdict.reason, _ASK_THE_ISSUER)]
     lines = [f"{path}: {verdict.result}, {'accepted' if verdict else 'not accepted'}", *(f"  {note}" for note in notes)]
     if verdict:
         lines += ["", "Not checked:", *(f"  - {each}" for each in verdict.not_checked)]

@@ -164,4 +164,5 @@ def not_accepted(verdict: Verdict, what: str = "receipt") -> Refuse:
         message = f"The {what}'s key could not be resolved (UNVERIFIABLE_KEY). A retry may help."
         return Refuse(refusals.UNVERIFIABLE, message, facts)
     why = codes if verdict.reason in (Reason.KEY_RESOLVED, Reason.DID_UNRESOLVABLE) else verdict.reason
-    return Refuse(refusals.REFUSED, f"The {what} was not accepted ({verdict.result}: {why}).", facts)
+    step = "Send a new one, or ask the agent's operator what it accepts."
+    return Refuse(refusals.REFUSED, f"The {what} was not accepted ({verdict.result}: {why}). {step}", facts)

@@ -6,9 +6,11 @@ import pytest
 from support import ROOT
 
 from a2a_receipts.format.results import Reason
+from a2a_receipts.proxy.outbound.errors import refusal_of
+from a2a_receipts.seal import Blocked
 from a2a_receipts.seal.format.next_steps import NEXT_STEPS as GATE_STEPS
 from a2a_receipts.seal.gate.checks import INTEGRITY, TERMS, TOGETHER
-from a2a_receipts.seal.gate.refusals import MAY_PASS_LATER
+from a2a_receipts.seal.gate.refusals import MAY_PASS_LATER, refusal
 from a2a_receipts.verify.next_steps import NEXT_STEPS
 from a2a_receipts.verify.verdict import ReceiptRefused, RefusalCode, Verdict
 from tools.reference.reasons import page
@@ -44,6 +46,15 @@ def test_a_verdict_names_only_the_steps_that_can_help(reason, refusals, steps):
     for code in refusals:
         verdict = verdict.refused(RefusalCode(code), "the demand")
     assert verdict.next_step == " ".join(NEXT_STEPS[code] for code in steps)
+
+
+@pytest.mark.parametrize("code", ["TOO_OLD", "LEDGER_UNAVAILABLE"])
+def test_the_gate_tells_its_caller_the_step(code):
+    assert GATE_STEPS[code].encode() in refusal(None, Blocked(code, "the cause")).body
+
+
+def test_the_outbound_proxy_tells_its_caller_the_step():
+    assert refusal_of(Verdict(Reason.KEY_REVOKED, "the cause")).message.endswith(NEXT_STEPS["KEY_REVOKED"])
 
 
 def test_the_exception_ends_with_the_step():

@@ -23,7 +23,7 @@ Each command follows `a2a-receipts` and takes `--help`. Input files must be UTF-
 
 {codes}
 
-With several receipts, the lowest code above 0 wins, but a file that cannot be opened always gives 2.
+With several receipts, the code is the first of 1, 3, 4 and 2 that applies. A file that cannot be opened always gives 2.
 A signed pause or failure gives 0, so a script should use `call --json`. It adds `state`, `answer`, `parts`, `task` and
 `context` to [the verdict's members](files.md).
 `resolve` gives 3 if the DID does not resolve, and 1 if none of its keys can sign.

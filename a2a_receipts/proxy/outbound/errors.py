@@ -41,7 +41,7 @@ def refusal_of(verdict: Verdict) -> Refuse:
     reason = str(verdict.refusals[0].code if verdict.reason is Reason.KEY_RESOLVED else verdict.reason)
     kind = _NO_KEY if verdict.result == UNVERIFIABLE.reason else INVALID_REPLY
     message = f"The agent's reply was not accepted ({reason}). The agent may still have acted on the request."
-    return Refuse(kind, message, {"result": verdict.result, "reason": reason})
+    return Refuse(kind, f"{message} {verdict.next_step}", {"result": verdict.result, "reason": reason})
 
 
 def in_our_words(body: bytes, status: int) -> Refuse:
