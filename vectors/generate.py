@@ -52,7 +52,7 @@ from a2a_receipts.vectors import (
 HEADER = {
     "schema": "csoai.signed-receipts-conformance/1",
     "version": 1,
-    "about": "Model-labelled vectors of a2a-receipts. docs/conformance.md explains the members.",
+    "about": "Model-labelled vectors of a2a-receipts. vectors/generate.py explains the members.",
     "extension_uri": "https://councilof.ai/a2a/extensions/signed-receipts/v1",
     "receipt_schema": "a2a.signed-receipt/0.1",
     "license": "Apache-2.0",

@@ -6,7 +6,7 @@ from . import kit
 from .kit import digest
 
 FILE = kit.FILE.with_name("requests.json")
-HEADER = {"version": 1, "about": "Model-labelled vectors of a2a-receipts. docs/conformance.md explains the members."}
+HEADER = {"version": 1, "about": "Model-labelled vectors of a2a-receipts. vectors/generate.py explains the members."}
 PARTS = [{"text": "hello"}]
 MESSAGE = {"messageId": "m-1", "role": "ROLE_USER", "parts": PARTS}
 

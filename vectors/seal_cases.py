@@ -10,7 +10,7 @@ FILE = kit.FILE.with_name("seals.json")
 HEADER = {
     "schema": "a2a-receipts.seal-vectors",
     "version": 1,
-    "about": "Model-labelled vectors of a2a-receipts, not the standard's own. See docs/conformance.md.",
+    "about": "Model-labelled vectors of a2a-receipts, not the standard's own. See vectors/generate.py.",
     "license": "Apache-2.0",
     "what_pass_means": "The result equals the one stated here. That is no certification and no conformance level.",
     "test_keys": {"seed": f"sha256('{kit.SEED_PREFIX}' + label)", "labels": ["issuer", "stranger"]},

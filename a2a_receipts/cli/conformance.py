@@ -1,4 +1,4 @@
-"""Runs files of vectors through our verifier. docs/conformance.md gives their layout."""
+"""Runs files of vectors through our verifier. vectors/generate.py gives their layout."""
 
 import argparse
 import asyncio

@@ -1,4 +1,7 @@
-"""The receipt object: how one is made, and the checks that need nothing but the receipt. See docs/format.md."""
+"""The receipt object: how one is made, and the checks that need nothing but the receipt.
+
+See docs/reference/receipt-format.md.
+"""
 
 import re
 from collections.abc import Mapping

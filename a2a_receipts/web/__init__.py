@@ -1,4 +1,4 @@
-"""The verifiers for auditors: a page, its JavaScript module, and one Python file. See docs/auditors.md."""
+"""The verifiers for auditors: a page, its JavaScript module, and one Python file. See docs/reference/files.md."""
 
 import base64
 import json

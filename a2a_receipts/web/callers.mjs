@@ -1,4 +1,4 @@
-// A caller's receipts: its signature on the request, and its acknowledgement of the answer. See docs/format.md.
+// A caller's receipts: its signature on the request, and its acknowledgement of the answer. See docs/reference/receipt-format.md.
 import { STATEMENTS } from "./binding.mjs";
 import { checkReceipt, claimsOf } from "./receipt.mjs";
 

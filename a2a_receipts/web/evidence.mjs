@@ -1,4 +1,4 @@
-// Evidence files and bundles: all of one is accepted, or none. See docs/evidence-file.md.
+// Evidence files and bundles: all of one is accepted, or none. See docs/reference/evidence-format.md.
 import { answerPassages, passagesText } from "./answer.mjs";
 import { checkAcknowledgement, checkSignature, isCallers } from "./callers.mjs";
 import { checkExchange } from "./exchange.mjs";

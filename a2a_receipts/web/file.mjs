@@ -1,4 +1,4 @@
-// The shape of an evidence file of any version, a released bundle included. See docs/evidence-file.md.
+// The shape of an evidence file of any version, a released bundle included. See docs/reference/evidence-format.md.
 import { sealText } from "./canonical.mjs";
 import { JsonNumber, hasExactly, isNumber, isObject, isString } from "./json.mjs";
 import { hasLogShape } from "./log.mjs";

@@ -2,7 +2,7 @@
 //
 // A passage is made from the same normal form that was hashed, and is covered only in an accepted verdict. Whatever
 // does not become a passage, and is not known to be bound, is listed as uncovered: there is no list of what to look for.
-// docs/format.md says what each of the two sets of rules binds.
+// docs/reference/receipt-format.md says what each of the two sets of rules binds.
 import { dataText, passagesText } from "./answer.mjs";
 import { hasRules } from "./binding.mjs";
 import { TERMINAL, stateOf, statusMessageOf, userRole } from "./events.mjs";

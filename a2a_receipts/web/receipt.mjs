@@ -1,4 +1,4 @@
-// The six checks of a receipt, and the policy. docs/format.md numbers them.
+// The six checks of a receipt, and the policy. docs/reference/receipt-format.md numbers them.
 import { toHex } from "./bytes.mjs";
 import { canonical, digest } from "./canonical.mjs";
 import { isDid, keysIn, resolve } from "./did.mjs";

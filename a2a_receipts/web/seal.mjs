@@ -1,4 +1,4 @@
-// The offline check of a Seal. docs/seal-format.md numbers the steps.
+// The offline check of a Seal. docs/reference/seal-format.md numbers the steps.
 import { fromBase64, fromHex, sha256, standardBase64, toHex } from "./bytes.mjs";
 import { sealCanonical } from "./canonical.mjs";
 import { keysIn, resolve } from "./did.mjs";

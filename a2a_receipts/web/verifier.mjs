@@ -1,4 +1,4 @@
-// The module's public face; see docs/auditors.md. Input is JSON text, as a string or bytes. It uses no network.
+// The module's public face; see docs/reference/files.md. Input is JSON text, as a string or bytes. It uses no network.
 import { verifyFile } from "./anyfile.mjs";
 import { checkEvidence } from "./evidence.mjs";
 import { isEvidence } from "./file.mjs";

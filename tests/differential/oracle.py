@@ -134,5 +134,5 @@ def _once(content):
 
 
 def _with_what_was_missed(held, true):
-    """A subscription that does not open with the task may lack artifacts, as docs/clients.md says."""
+    """A subscription that does not open with the task may lack artifacts."""
     return true if held == [each for each in true if each in held] else held

@@ -58,7 +58,7 @@ def trials(tmp_path_factory):
 def readings(request, trials):
     if request.param == "python":
         return [(trial, trial.python) for trial in trials]
-    # This SDK loses `append` in 0.3 REST, even from a genuine stream. See "Exceptions in 0.3 REST" in docs/format.md.
+    # This SDK loses `append` in 0.3 REST, even from a genuine stream. See docs/reference/receipt-format.md.
     fair = [each for each in trials if each.scene.dialect != "0.3-rest" or b'"append":true' not in bytes(each.passed)]
     return list(zip(fair, by_javascript(fair), strict=True))
 
