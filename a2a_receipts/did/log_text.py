@@ -22,7 +22,7 @@ def require_library() -> None:
     try:
         import_module("did_webvh.core.state")
     except ImportError:
-        raise ConfigError('did:webvh needs its extra; in the project\'s folder, run: pip install ".[webvh]"') from None
+        raise ConfigError('did:webvh needs its extra: pip install "a2a-receipts[webvh]"') from None
 
 
 def require_size(text: str, what: str, limit: int) -> None:

@@ -86,7 +86,7 @@ version, and later releases open what earlier ones stored.
 
 ## Extras
 
-Name an extra when you install, as in `pip install ".[postgres]"` in a checkout.
+Once the package is installed, add an extra by its name, as in `pip install "a2a-receipts[postgres]"`.
 
 {extras}
 """

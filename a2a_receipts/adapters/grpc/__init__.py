@@ -12,6 +12,6 @@ try:
     from .client import receipts_channel_factory
     from .server import ReceiptsServerInterceptor
 except ModuleNotFoundError as missing:
-    raise ConfigError(f'gRPC needs {missing.name}; install the extra, as in pip install ".[grpc]"') from None
+    raise ConfigError(f'gRPC needs {missing.name}: pip install "a2a-receipts[grpc]"') from None
 
 __all__ = ["ReceiptsServerInterceptor", "receipts_channel_factory"]

@@ -7,4 +7,4 @@ from ...base.errors import ConfigError
 
 def require_extra() -> None:
     if find_spec("webauthn") is None:
-        raise ConfigError('the desk needs its extra; in the project\'s folder, run: pip install ".[desk]"')
+        raise ConfigError('the desk needs its extra: pip install "a2a-receipts[desk]"')
