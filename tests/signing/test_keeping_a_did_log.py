@@ -167,7 +167,7 @@ def test_an_agent_needs_no_extra_and_whoever_does_is_told(folder):
     Identity.create(folder, "did:webvh:localhost")
     done = subprocess.run([sys.executable, "-c", WITHOUT_THE_EXTRA, os.fspath(folder)], capture_output=True, text=True)
     assert done.returncode == 2 and done.stdout.startswith("UNVERIFIABLE_KEY"), done.stderr
-    assert all('pip install ".[webvh]"' in text for text in (done.stdout, done.stderr))
+    assert all('pip install "a2a-receipts[webvh]"' in text for text in (done.stdout, done.stderr))
 
 
 @pytest.mark.parametrize("shell", SHELLS)

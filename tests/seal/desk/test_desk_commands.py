@@ -87,7 +87,7 @@ def test_without_the_extra_it_says_what_to_install(words, monkeypatch, caplog):
     caplog.set_level("WARNING", "a2a_receipts")  # so that the level that the demo sets is undone
     monkeypatch.setitem(sys.modules, "webauthn", None)
     done = run(*words)
-    assert done.code == 2 and '".[desk]"' in done.err
+    assert done.code == 2 and '"a2a-receipts[desk]"' in done.err
 
 
 def invite(tenant, *more):
