@@ -1,4 +1,9 @@
-"""Where the time for a 1 KB task and for a 10 MB one goes, each stage by itself and without HTTP."""
+"""Where the time for a 1 KB task and for a 10 MB one goes, each stage by itself and without HTTP.
+
+No middleware can leave these stages out. For a small task they cost about four signatures together, and a running
+server spends about three times that. The stages of a large task hold the interpreter's lock even in a thread, so a
+small call that meets them has to wait.
+"""
 
 import json
 from hashlib import sha256

@@ -1,4 +1,9 @@
-"""Checks an evidence file by playing it to the client that checks live replies. Nothing is sent anywhere."""
+"""Checks an evidence file by playing it to the client that checks live replies. Nothing is sent anywhere.
+
+The verdict is the one on the first reply that is refused, or else on the last. The file's URL is only its holder's
+word, so it does not decide who may have signed. A file can therefore be accepted although the live call refused its
+issuer.
+"""
 
 from collections.abc import AsyncIterator
 from dataclasses import replace

@@ -2,6 +2,9 @@
 
 Content is a JSON object with the evidence file's members `request` and `replies`. Nothing here parses it.
 Call whatever writes inside `Database.writing`, or through `SqlLedger.run`.
+
+An entry expires by the retention period that was in force at its request. Reading a task again does not bring erased
+content back, but a new message to that task is archived. Tasks that began while the archive was off are not kept.
 """
 
 import secrets

@@ -1,4 +1,8 @@
-"""Gathers a task's receipts from a ledger, with their proofs and key material."""
+"""Gathers a task's receipts from a ledger, with their proofs and key material.
+
+A task's id gives the receipts that stand today. The content_id of a replaced receipt gives that one alone, to be
+checked as of its timestamp. A received receipt has no inclusion proof, so its bundle needs no identity.
+"""
 
 from collections.abc import Sequence
 from typing import Any, TypeVar

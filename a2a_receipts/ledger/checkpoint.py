@@ -1,4 +1,7 @@
-"""A log's size and root, signed as an ordinary receipt. It is not itself appended to the log."""
+"""A log's size and root, signed as an ordinary receipt. It is not itself appended to the log.
+
+A checkpoint has no a2a.outcome claim and is no reply receipt, so it cannot pass for an entry of the log.
+"""
 
 from ..base.errors import Malformed
 from ..format.receipt import SHA256_HEX, Receipt

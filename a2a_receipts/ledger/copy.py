@@ -1,4 +1,8 @@
-"""Copies a whole ledger into an empty one, in either store."""
+"""Copies a whole ledger into an empty one, in either store.
+
+Every table and the log's id come from one snapshot, so earlier checkpoints stay good. The target gets everything or
+nothing. A copy that fails can leave an empty ledger there, and can be run again.
+"""
 
 from collections.abc import Iterator
 from contextlib import closing

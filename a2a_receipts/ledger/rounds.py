@@ -6,6 +6,9 @@
 
 What is due follows from the stored rounds alone, so a round that fails or is cut short leaves nothing to repair.
 Every call blocks, and makes its own transaction if it writes.
+
+A round stores about 2 KB however many receipts were issued, and about 50 bytes for each received one. Replicas take
+turns through a lease in the ledger, so a fleet asks the authority no more often than one agent does.
 """
 
 import time

@@ -1,5 +1,8 @@
 """The ledger's one thread. The receipts of one turn of an event loop, and whatever arrives during a commit, go
 into the next commit together.
+
+A commit can hold although its process died or stopped waiting. The ledger may therefore hold a receipt that no caller
+saw.
 """
 
 import asyncio

@@ -1,4 +1,8 @@
-"""Tells a person: each alert is stored first, and then sent to every channel until that has taken it."""
+"""Tells a person: each alert is stored first, and then sent to every channel until that has taken it.
+
+Each channel is retried on its own, at doubling intervals and across restarts. A channel that is added later gets the
+alerts that no channel took. A gate withholds its heartbeat while it cannot store alerts, or while every channel fails.
+"""
 
 import asyncio
 import logging

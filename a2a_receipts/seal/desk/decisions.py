@@ -1,4 +1,8 @@
-"""Showing an action to a person, and turning decisions into Seals."""
+"""Showing an action to a person, and turning decisions into Seals.
+
+A Seal's `oversight.shown_at` is when the desk first sent that person the action, and `decided_at` is when they decided.
+Both are by the desk's clock, so neither shows that the action was read.
+"""
 
 import asyncio
 import json

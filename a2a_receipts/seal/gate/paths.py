@@ -1,6 +1,10 @@
 """Finds out whether the agent serves A2A where the gate's settings say, so that no Seal is spent on a 404.
 
 The probe asks for a task that does not exist. Nothing that could be taken for a message is sent.
+
+At start, the gate stops only if every configured path is wrong and the agent answers at one that its card gives. An
+agent that is down, or wants credentials, is probed again before the first Seal is spent, with that caller's headers.
+If its answer settles nothing even then, the action goes ahead. A path that has proved right is not probed again.
 """
 
 import asyncio
