@@ -58,7 +58,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--identity", type=Path, metavar="DIR", help="sign the message with this identity, a folder made by init")
     add("--sign", action="store_true", help="sign it with A2A_RECEIPTS_KEY, or else with the folder identity")
     add("--acknowledge", action="store_true", help="also sign for the accepted answer, for the agent to keep")
-    add("--save", type=Path, metavar="FILE", help="keep the request and the reply, for verify to check later")
+    add("--save", type=Path, metavar="FILE", help="write the request and the reply for verify, replacing FILE")
     add("--tsa", metavar="URL", help="have this RFC 3161 authority put a timestamp into the saved file")
     add("--json", action="store_true", help="print the verdict and the answer as one JSON object")
     add("--header", action="append", default=[], metavar="'NAME: VALUE'", help="sent only to URL's origin; repeatable")

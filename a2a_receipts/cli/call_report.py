@@ -1,4 +1,8 @@
-"""How a call ended, in words or as JSON, and what to do next."""
+"""How a call ended, in words or as JSON, and what to do next.
+
+The answer is the artifacts and the status message, or a bare Message. Without those, it is the agent's other messages,
+if the receipt covers them. On a later turn, a stream shows only that turn's artifacts, and a blocking call shows all.
+"""
 
 import json
 import shlex

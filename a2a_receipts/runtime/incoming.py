@@ -1,4 +1,11 @@
-"""A request as an adapter hands it over, and the least reading that tells whether it is A2A."""
+"""A request as an adapter hands it over, and the least reading that tells whether it is A2A.
+
+Without `paths`, a body's first bytes decide, whatever its Content-Type. Some other traffic is then refused. In the mode
+`refuse`, that is JSON past `body_bytes` under ASGI, a compression that we cannot undo, and JSON in a charset such as
+UTF-7. The mode `require` also refuses malformed JSON, other JSON-RPC protocols, and JSON that is shaped like a task.
+
+In aiohttp and the mode `refuse`, a handler can still stream larger JSON. Its reading fails with 413 at a receipt.
+"""
 
 import json
 import re

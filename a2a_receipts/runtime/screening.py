@@ -1,4 +1,8 @@
-"""Keeps a card from leading an enforcing HTTP client's application to gRPC, where that client checks nothing."""
+"""Keeps a card from leading an enforcing HTTP client's application to gRPC, where that client checks nothing.
+
+A card that is changed here loses its signatures. So our middlewares put gRPC last themselves, before they sign, for a
+caller who asks for receipts. A card that is fetched from an unusual path is not looked at.
+"""
 
 import json
 import logging

@@ -1,4 +1,11 @@
-"""Beside a caller who has an identity: signs its messages, and acknowledges the answers."""
+"""Beside a caller who has an identity: signs its messages, and acknowledges the answers.
+
+Reading, cancelling and subscribing are not signed. A request is signed for the pinned issuer. Without a pin, it is
+signed for the issuer in the nearest card, which is remembered for `document_seconds`, or else for the host's did:web.
+
+An acknowledgement is posted after `on_verdict` has returned and before the caller's code gets the outcome. It has
+`fetch_seconds` to be stored, and the next read of the task tries again. A task in a list is not acknowledged.
+"""
 
 import asyncio
 import logging

@@ -1,4 +1,9 @@
-"""Agent cards: the changes that we make to one, and the form in which the specification signs it."""
+"""Agent cards: the changes that we make to one, and the form in which the specification signs it.
+
+Real cards are often odd. A URL that is relative or has no scheme is read against the upstream. A transport keeps its
+name, however it is spelled. `capabilities` and `extensions` of the wrong type are converted, to make room for our
+extension. Any other member of the wrong type is passed on, except an interface without a URL.
+"""
 
 import re
 from collections.abc import Callable

@@ -10,9 +10,14 @@ from .markdown import table
 
 # By heading: where the manual explains the names, and the names by their module under a2a_receipts.
 SECTIONS = {
-    "Identities": ("See [keys](keys.md).", {"": "Identity"}),
+    "Identities": (
+        "See [keys](keys.md). `passphrase` encrypts or opens the key, and `alg` is `Ed25519` or `ML-DSA-65`.\n"
+        "`issue` signs your own claims outside any call. `subject_card` is the card's URL, which a did:web implies.",
+        {"": "Identity"},
+    ),
     "Signing": (
-        "See [middleware](agents.md), and the [proxy](proxy.md) for push notifications.",
+        "See the [middleware](agents.md), [settings](settings.md) and [limits](limits.md).\n"
+        "`SigningTransport` applies a `PushSigner` to what an httpx client sends through `transport`.",
         {
             "": "Interceptor current_task",
             ".adapters.aiohttp": "receipts_middleware",
@@ -23,7 +28,7 @@ SECTIONS = {
         },
     ),
     "Calling": (
-        "See [clients](clients.md). A reply that is not accepted raises `ReceiptRefused`.",
+        "See [clients](clients.md) and [gRPC](agents.md#grpc). `ReceiptRefused` carries the refused reply's `verdict`.",
         {
             "": "ReceiptRefused",
             ".adapters.aiohttp": "receipts_client_middleware",
@@ -32,7 +37,9 @@ SECTIONS = {
         },
     ),
     "Verifying": (
-        "See [verdicts and policy](verifying.md), [resolvers](resolvers.md) and [saved files](files.md).",
+        "See [verifying](verifying.md), [resolvers](resolvers.md), [limits](limits.md) and "
+        "[disputes](../guides/disputes.md).\n"
+        "`tsa` is a timestamp authority's URL, and `tsa_roots` lists the PEM files of those that you trust.",
         {
             "": "Verifier Policy Verdict",
             ".resolvers.web": "WebResolver",
@@ -43,11 +50,17 @@ SECTIONS = {
         },
     ),
     "Approvals": (
-        "See the [gate](gate.md) and the [Seal format](seal-format.md).",
+        "See the [gate](gate.md), and the [Seal format](seal-format.md) for the arguments that become members.\n"
+        "`config` is the gate's [settings](settings.md) file. `seals` is a list of `{approver, seal}`, and `perform` "
+        "is your async function.\n"
+        "`approved=False` signs a refusal. `lifetime` is in seconds, and `issued_at` is a Unix time.\n"
+        "`verify_seal` takes keys in base64url, base64 or hex, and `sign_revocations` takes them as bytes.\n"
+        "`verifier` resolves the issuers' DIDs.",
         {".seal": "Gate Blocked issue_seal verify_seal SealVerdict", ".seal.revocations": "sign_revocations"},
     ),
     "Operating": (
-        "See [limits](limits.md) and [metrics](telemetry.md). `ReceiptsError` is the root of all our errors.",
+        "See [limits](limits.md) and [metrics](telemetry.md). `ReceiptsError` is the root of all our errors.\n"
+        "Each argument of `prometheus_text` adds a gauge of your own.",
         {"": "Limits ReceiptsError", ".metrics": "prometheus_text"},
     ),
 }

@@ -24,9 +24,20 @@ Each command follows `a2a-receipts` and takes `--help`. Input files must be UTF-
 {codes}
 
 With several receipts, the code is the first of 1, 3, 4 and 2 that applies. A file that cannot be opened always gives 2.
-A signed pause or failure gives 0, so a script should use `call --json`. It adds `state`, `answer`, `parts`, `task` and
-`context` to [the verdict's members](files.md).
 `resolve` gives 3 if the DID does not resolve, and 1 if none of its keys can sign.
+
+## Output for scripts
+
+`call` exits with 0 for a signed pause or failure too, so read `state` from `call --json`. That adds `state`, `answer`,
+`parts`, `task` and `context` to [the verdict's members](files.md). They are null unless the reply is accepted.
+If there is no reply to judge, it prints only `accepted` and `error`.
+
+`resolve --json` prints `did`, `url`, `source`, `fetched_at`, `keys`, `skipped` and `error`. Each key has `id`, `alg`,
+`public_key`, `revoked`, `expired` and `assertion_method`. A did:webvh adds `version_id`, `version_time` and
+`deactivated`.
+
+`conformance --json` prints each case's `id`, `pass`, `expected` and verdict. With `--resolver`, it adds `differs`, the
+other verdict as `map`, and the document's differing members as `changed`.
 """
 _SHARED = re.compile(r"\S+ options")  # the title of a group that several commands take
 # Flags, variables, paths and URLs in a help text

@@ -59,6 +59,7 @@ The proxy serves `/metrics` at `--metrics-listen`, summed over its workers. With
 
 Each name has the prefix `a2a_receipts_`. These counters also have the suffix `_total`, and start at zero.
 Labels stand in parentheses. A gate's `decision` is `ALLOWED`, `NO_SEAL_NEEDED` or a [reason code](reasons.md).
+A verdict's `where` is `request`, `push`, `reply`, `signature` or `acknowledgement`, and its `refusal` is the first one.
 
 {counters}
 
@@ -68,8 +69,8 @@ These are gauges:
 
 ## Spans
 
-With OpenTelemetry set up, signing makes the span `a2a_receipts.sign`, and fetching a DID document makes
-`a2a_receipts.resolve`. A failed span has the exception's class, but never its message.
+With OpenTelemetry set up, signing makes the span `a2a_receipts.sign` with `task_id`. Fetching a DID document
+makes `a2a_receipts.resolve` with `did`. A failed span has the exception's class, but never its message.
 
 ## Log events
 

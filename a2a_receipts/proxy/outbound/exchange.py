@@ -1,4 +1,8 @@
-"""Carries one call to its agent, and the checked reply back."""
+"""Carries one call to its agent, and the checked reply back.
+
+Of a stream's events, only the data is passed on. Metadata, which no receipt covers, passes with an accepted reply. No
+host is ever called because a card names it.
+"""
 
 import asyncio
 import logging
