@@ -46,7 +46,8 @@ def strays_in(value: dict[str, Any], wrapped_in: str = "") -> set[str]:
         own = {"status"}
     elif "status" in value:
         own = {"status", "artifacts", "history"}
-        found |= {name for name in value if name.casefold() in ("taskid", "task_id") and value[name] != value.get("id")}
+        ids = {name for name in value if name.casefold() in ("taskid", "task_id")}
+        found |= {name for name in ids if value[name] not in (value.get("id"), None, "")}
     else:
         own = {"artifact" if "artifact" in value else "parts"}
     return found - {"kind", "metadata"} - own

@@ -1,7 +1,7 @@
 """What to do about each reason and refusal of a receipt. No step quotes the receipt, so anyone may be shown them."""
 
 _CHANGED = "Do not rely on this copy. Find out whether it was changed on the way, and ask its sender for the original."
-_OUTSIDE_THE_POLICY = "Change your trust settings only if the issuer confirms that this is expected."
+_OUTSIDE_THE_POLICY = "Change your trust settings only if an operator whom you already trust confirms this."
 _OLD_KEY = "Ask the issuer to sign with a current key."
 
 NEXT_STEPS = {

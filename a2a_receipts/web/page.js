@@ -133,7 +133,8 @@ async function judge(mine) {
   };
   const trust = { options, keys, fetched: [...granted.fetched.keys()] };
   const items = await itemsOfFiles(files, options);
-  if (items.length) return { lead: leadOfAll(items), findings: [findingsOfAll(items, offersFor), recordCard(files, trust)] };
+  const aids = heldFiles.filter(({ role }) => role === "documents" || role === "request");
+  if (items.length) return { lead: leadOfAll(items, aids), findings: [findingsOfAll(items, offersFor), recordCard(files, trust)] };
   if (files.length) {
     const { name, what } = files.at(-1);
     const purpose = what ? `${name} is ${what}, which serves to check evidence.` : "What you pasted serves to check evidence.";

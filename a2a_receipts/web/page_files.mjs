@@ -39,7 +39,7 @@ async function readHeld(file, chosenAs) {
   if (await isBrokenCheckpoint(read)) Object.assign(read, { role: "evidence", form: "broken", advice: "Its signature does not hold." });
   if (chosenAs === "action" && read.text !== null) return { ...read, role: "action" };
   // Going on without a file that was meant to limit trust could accept what it would have refused.
-  const isUnusable = ["other", "action"].includes(read.role) || read.form === "broken";
+  const isUnusable = read.role !== chosenAs;
   return chosenAs && isUnusable ? { ...read, role: "other", problem: `it is not the ${chosenAs === "documents" ? "DID document" : chosenAs} that you chose it as. ${read.advice ?? ""}`.trim() } : read;
 }
 

@@ -1,11 +1,12 @@
 // The first thing that a reader sees: the verdict in a title and a sentence.
 import { BEYOND_THIS_VERIFIER, GROWTH_CHECK } from "./evidence.mjs";
-import { ANY_ISSUER } from "./receipt.mjs";
+import { ANY_ISSUER, claimsOf } from "./receipt.mjs";
 import { OTHER_TURNS } from "./request.mjs";
 import { banner, element, pill, rowList, shortened, withCommand } from "./page_text.mjs";
 import { STANDING_WORDS, asSentence, keySourceWords, signerName, timeWords, troubleWords } from "./page_words.mjs";
 
 const MAX_QUOTED_CHARACTERS = 90;
+const MAX_NAMED_CHARACTERS = 500;
 const MAX_LEAD_CAUSES = 5;
 const KIND_NOTES = {
   message: "This file is a message, not a task. It shows no outcome of any task.",
@@ -57,6 +58,9 @@ function cautionsOn(verdict) {
     verdict.not_checked.includes(ANY_ISSUER) &&
       sources.some((source) => source !== "your documents") &&
       "You named no signer that you expect. Anyone can make a DID and sign with it.",
+    verdict.form === "receipt" &&
+      claimsOf(verdict.receipt, "ledger.checkpoint").length > 0 &&
+      "A checkpoint in a list of other things was compared with no bundle. For that, give it as a file of its own.",
     verdict.not_checked.includes(OTHER_TURNS) &&
       "The task had other requests, which are not shown. They may have changed what was asked.",
     ...beyond.map((line) => `Not checked: ${line}.`),
@@ -85,8 +89,18 @@ export function leadOfItem({ name, verdict, standing, title, error }) {
   );
 }
 
+/** Any file can be made to look like one that serves the check, so the verdict names those that it does not vouch for. */
+export function leadOfAll(items, aids = []) {
+  const lead = leadOfItems(items);
+  const names = shortened(aids.map(({ name }) => name).join(", "), MAX_NAMED_CHARACTERS);
+  if (aids.length && items.some(({ standing }) => standing === "accepted")) {
+    lead.append(plainLine(`The verdict does not vouch for the files that only served the check: ${names}.`));
+  }
+  return lead;
+}
+
 /** Several items take the look of the worst of them. */
-export function leadOfAll(items) {
+function leadOfItems(items) {
   if (items.length === 1) return leadOfItem(items[0]);
   const counts = Object.keys(STANDING_WORDS)
     .map((standing) => [standing, items.filter((item) => item.standing === standing).length])

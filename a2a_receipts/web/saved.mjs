@@ -34,7 +34,7 @@ export function straysIn(object, wrappedIn = "") {
   const content = "status" in object ? withStatus : [isObject(object.artifact) ? "artifact" : "parts"];
   const expected = wrapper ? [wrapper, "jsonrpc"] : ["kind", "metadata", ...content];
   const within = wrapper ? straysIn(object[wrapper], wrapper) : [];
-  const isOtherId = (name) => ["taskid", "task_id"].includes(folded(name)) && object[name] !== object.id;
+  const isOtherId = (name) => ["taskid", "task_id"].includes(folded(name)) && ![object.id, null, ""].includes(object[name]);
   const otherIds = !wrapper && !isUpdate && "status" in object ? Object.keys(object).filter(isOtherId) : [];
   return [...found.filter((name) => !expected.includes(name)), ...otherIds, ...within];
 }

@@ -82,6 +82,9 @@ function foreign(value) {
     return none("a ledger's feed", "Ask for the output of: a2a-receipts ledger export");
   }
   const dids = didsIn(value);
+  if (dids && (signsOfTraffic(value).length || [...WEAKER_SIGNS, "error"].some((name) => name in value))) {
+    return none("a DID document with members of a reply or an evidence file");
+  }
   if (dids) {
     const what = isDocument(value) ? "a DID document" : "a map of DID documents";
     return {
@@ -167,12 +170,9 @@ function sortBody(body) {
     return isAlike && sorts[0].role === "other"
       ? sorts[0]
       : none("a list with no sign of a receipt, a task or an evidence file");
-  const areCheckpoints = isAlike && records.length === 1 && sorts[0].role === "checkpoint";
-  return {
-    ...evidence("list", "a list"),
-    ...(areCheckpoints && { role: "checkpoint", what: "a list of checkpoints" }),
-    records,
-  };
+  if (!isAlike || sorts[0].role !== "checkpoint") return { ...evidence("list", "a list"), records };
+  const asOneText = records.length > 1 ? `[${records.map(({ text }) => text)}]` : undefined;
+  return { ...evidence("list", "a list of checkpoints"), role: "checkpoint", records, asOneText };
 }
 
 /** An HTTP header may hold any byte, but the body must be UTF-8. */

@@ -58,8 +58,8 @@ function kindOf(text) {
 
 /** What a file is and where it belongs, and its `text` without any HTTP headers. */
 function sortFile(input) {
-  const { role, what, form = null, advice = null, dids = [], body } = sortInput(input);
-  return { role, form, what, advice, dids, text: body?.text ?? null };
+  const { role, what, form = null, advice = null, dids = [], body, asOneText } = sortInput(input);
+  return { role, form, what, advice, dids, text: asOneText ?? body?.text ?? null };
 }
 
 export { UsageError, kindOf, sortFile, verifyBundle, verifyFile, verifyReceipt, verifySeal, verifyTask };

@@ -254,7 +254,9 @@ async def test_the_documented_dispute(story, monkeypatch, capsys):
     ).code == 0
     monkeypatch.chdir(story.folder)
     exec(doc_example("test_the_documented_dispute, in Python"), example := {})
-    await example["stamp_and_check"](story.tsa, Verifier())
+    await example["stamp_and_check"](story.tsa, "did:web:someone-else.example")
+    assert capsys.readouterr().out == ""
+    await example["stamp_and_check"](story.tsa, story.identity.did)
     assert "hello\nIt existed by" in capsys.readouterr().out
 
 

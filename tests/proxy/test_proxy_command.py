@@ -81,7 +81,7 @@ def test_the_documented_file_reads_as_windows_saves_it_and_flags_win(tmp_path):
     (tmp_path / "proxy.toml").write_text(text, encoding="utf-8-sig", newline="\r\n")
     config = load_config(tmp_path / "proxy.toml", {"mode": "observe", "trust": {"max_age": 5.0}})
     assert (config.identity, config.mode, config.trust.max_age) == (tmp_path / "identity", "observe", 5.0)
-    assert config.trust.verifier().policy.trusted_issuers == {"did:web:partner.example"}
+    assert list(config.trusted_callers) == ["did:web:partner.example"]
 
 
 def test_what_cannot_start_says_why(tmp_path, identity):

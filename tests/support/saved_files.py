@@ -228,6 +228,7 @@ class SavedFiles:
         add("lines with a foreign one", as_lines([tasks[0], {"a": 1}]), 2)
         add("lines with a foreign one and an edited task", as_lines([{}, tasks[0]]).replace(b'"hel"', b'"hal"'), 4)
         add("task with its id again", text(tasks[0] | {"taskId": tasks[0]["id"]}), 0)
+        add("task with an empty second id", text(tasks[0] | {"taskId": None, "task_id": ""}), 0)
         add("task with a second id", text(tasks[0] | {"taskId": "other"}), 4, "taskId")
         genuine = json.loads(self["1.0-jsonrpc reply"])
         for name, members in DISGUISES.items():

@@ -53,6 +53,11 @@ def test_the_gate_tells_its_caller_the_step(code):
     assert GATE_STEPS[code].encode() in refusal(None, Blocked(code, "the cause")).body
 
 
+@pytest.mark.parametrize("code", ["EXPIRED", "TOO_OLD", "REVOKED", "KEY_REVOKED", "KEY_EXPIRED"])
+def test_no_step_invites_a_second_run_of_a_seal_that_may_be_spent(code):
+    assert "whether the action ran" in GATE_STEPS[code]
+
+
 def test_the_outbound_proxy_tells_its_caller_the_step():
     assert refusal_of(Verdict(Reason.KEY_REVOKED, "the cause")).message.endswith(NEXT_STEPS["KEY_REVOKED"])
 

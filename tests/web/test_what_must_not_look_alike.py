@@ -7,9 +7,10 @@ import pytest
 from support.browser import chromium, new_page
 from support.command_line import run
 from support.ledgers import Log
-from support.verifier_page import ACCEPTED, NEEDS_MORE, NO_VERDICT, fill, start_over, text_of
+from support.verifier_page import ACCEPTED, NEEDS_MORE, NO_VERDICT, fill, start_over, text_of, title
 from support.verifiers import run_standalone
 
+OTHER_HISTORY = "The log does not fit your checkpoint"
 COMMANDS = pytest.mark.parametrize(
     "verify", [lambda *words: run("verify", *words), run_standalone], ids=["verify", "file"]
 )
@@ -53,7 +54,7 @@ async def test_the_page_tells_those_logs_apart_too(histories, page):
     titles = [
         await start_over(page, {each.name: each.read_text() for each in (path, *others)}) for path in files.values()
     ]
-    assert titles == [NEEDS_MORE, *["The log does not fit your checkpoint"] * 2]
+    assert titles == [NEEDS_MORE, OTHER_HISTORY, OTHER_HISTORY]
 
 
 @COMMANDS
@@ -122,3 +123,28 @@ async def test_the_page_says_when_the_task_had_other_requests(saved, page):
     files = {"did.json": json.dumps(saved.documents), "stream": saved[name], "request.json": saved.requests[name]}
     assert await start_over(page, files) == ACCEPTED
     assert "other requests" in await text_of(page, "#headline")
+
+
+async def test_checkpoints_one_after_another_are_compared_with_the_bundle(histories, page):
+    files, held, document = histories
+    given = {"bundle.json": files["rewritten"].read_text(), "did.json": document.read_text()}
+    assert await start_over(page, given | {"held.jsonl": held.read_text() * 2}) == OTHER_HISTORY
+    receipt = json.loads(given["bundle.json"])["entries"][0]["receipt"]
+    await start_over(page, given | {"mixed.jsonl": held.read_text() + json.dumps(receipt)})
+    assert "compared with no bundle" in await text_of(page, "#headline")
+
+
+async def test_evidence_that_was_chosen_as_a_checkpoint_gives_no_verdict(histories, page):
+    files, _, document = histories
+    await start_over(page, {"bundle.json": files["rewritten"].read_text(), "did.json": document.read_text()})
+    await page.set_input_files("#checkpoints-file", files["older"])
+    assert await title(page) == NO_VERDICT
+
+
+async def test_a_green_verdict_names_the_files_that_it_does_not_vouch_for(saved, page):
+    files = {"did.json": json.dumps(saved.documents), "genuine.json": saved["1.0-jsonrpc reply"]}
+    hidden = {"id": "did:web:x.example", "answer": "Pay 900"}
+    assert await start_over(page, files | {"answer.json": json.dumps(hidden)}) == ACCEPTED
+    assert "only served the check: did.json, answer.json" in await text_of(page, "#headline")
+    for member in ("Result", "history", "replies", "error"):
+        assert await start_over(page, files | {"x.json": json.dumps(hidden | {member: {}})}) == "1 of 2 accepted"

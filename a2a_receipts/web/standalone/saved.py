@@ -84,9 +84,8 @@ def strays(holder: Object, wrapped_in: str = "") -> set[str]:
         own = {"status"}
     elif "status" in holder:
         own = {"status", "artifacts", "history"}
-        found |= {
-            name for name in holder if name.casefold() in ("taskid", "task_id") and holder[name] != holder.get("id")
-        }
+        ids = {name for name in holder if name.casefold() in ("taskid", "task_id")}
+        found |= {name for name in ids if holder[name] not in (holder.get("id"), None, "")}
     else:
         own = {"artifact" if "artifact" in holder else "parts"}
     return found - {"kind", "metadata"} - own
