@@ -93,7 +93,7 @@ class _Call:
     def __init__(self, args: argparse.Namespace) -> None:
         """Finds every fault in the arguments before anything is sent."""
         if not (named := http_url(args.url)):
-            raise ConfigError("URL is an http:// or https:// address with no password; credentials go in --header")
+            raise ConfigError("the URL must start with http:// or https://, and hold no password; put that in --header")
         if args.issuer == "":
             raise ConfigError("--issuer is empty; if it came from a shell variable, set that in this terminal")
         if not args.timeout > 0:

@@ -96,7 +96,7 @@ def _check(config: ProxyConfig) -> None:
         if not agents[name].identity.signs_locally:
             print("  Its key is in a key store, which was not asked. `a2a-receipts doctor` tries it.")
         if not Expectations(None, allow_messages=False, strict=True).is_at_home(URL(url), did):
-            print("  The DID does not name this URL, so callers who dial it should pin the issuer.")
+            print("  The DID does not name this URL, so callers who dial it should name the issuer that they expect.")
     print(f"The settings are usable. The proxy would listen on {config.listen}.")
 
 

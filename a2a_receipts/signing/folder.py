@@ -89,7 +89,7 @@ class IdentityFolder:
 
     def read(self) -> Stored:
         if not self._pointer.exists():
-            raise ConfigError(f"{self.folder} holds no identity; make one with: a2a-receipts init")
+            raise ConfigError(f"{self.folder} holds no identity; check the path, or make one with: a2a-receipts init")
         pointer = jsontext.load_file(self._pointer)
         if not isinstance(pointer, dict):
             raise ConfigError(f"{self._pointer} is not a JSON object")

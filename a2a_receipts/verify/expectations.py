@@ -46,7 +46,7 @@ class Expectations:
             if pinned := self.pinned(url):
                 why = f"{did} signed, but you expected {pinned}"
             else:
-                why = f"{did} is neither an issuer that you pinned nor a did:web or did:webvh on {url.origin()}"
+                why = f"{did} is neither an issuer that you named nor a did:web or did:webvh on {url.origin()}"
             return verdict.refused(RefusalCode.UNEXPECTED_ISSUER, why)
         if self.pinned(url) or _lies_above(did, url):
             return verdict

@@ -424,6 +424,7 @@ async def test_the_documented_keeping(story, monkeypatch):
     given["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     script = ["sh", "-ec", doc_example("test_the_documented_keeping, by hand")]
     await to_thread(subprocess.run, script, env=os.environ | given, check=True)
+    story.file = story.folder / "bundle.json"
     assert (await story.verdict())[1]["answer"] == "hello"
     (story.file,) = (story.folder / "evidence").glob("*/*.json")
     assert (await story.verdict())[1]["answer"] == "hello"

@@ -119,9 +119,9 @@ async def check_the_evidence(page, followed):
     assert await drop(page, file("genuine.json")) == ACCEPTED
     shown = await text_of(page, "body")
     assert [each for each in ("What do I owe?", "You owe 100 EUR.", EXPECTED) if each not in shown] == []
-    await press(page, "Clear all")
+    await press(page, "Remove")
     assert await drop(page, file("tampered.json")) == TAMPERED
-    assert all(f'"{words}"' in TUTORIAL.read_text() for words in (EXPECTED, ACCEPTED, "Clear all", TAMPERED))
+    assert all(f'"{words}"' in TUTORIAL.read_text() for words in (EXPECTED, ACCEPTED, "Remove", TAMPERED))
 
 
 async def test_the_evidence_is_checked_in_chromium(followed):

@@ -170,8 +170,10 @@ def test_the_production_set_up_matches(monkeypatch):
     (key,) = as_typed(doc_example("test_the_how_to_lists_the_keys")).lines
     assert [(each.did, each.keys) for each in gate.issuers] == [("did:web:approvals.example", (key["public_key"],))]
     assert (gate.desk.url, list(gate.actions)) == ("https://approvals.example", ["refund", "wire"])
+    invite, token = doc_example("test_the_how_to_adds_people_and_gates").splitlines()
+    assert "https://approvals.example/enrol#" in as_typed(invite).out and as_typed(token).out
     os.rename("production/desk", "moved")
-    assert run("desk", "--config", "moved/desk.toml", "list", "gates").out == "acme  payments\n"
+    assert run("desk", "--config", "moved/desk.toml", "list", "gates").out == "acme  payments\nacme  shipping\n"
     assert load_desk_config(Path("moved/desk.toml"), {}).identity == Path("moved/identity").absolute()
 
 
