@@ -410,8 +410,8 @@ async def test_the_documented_keeping(story, monkeypatch):
     await story.begin("key")
     monkeypatch.chdir(story.folder)
     names = {"issuer": story.identity.did, "identity": story.identity, "tsa_url": story.tsa}
-    code = doc_example("test_the_documented_keeping, in Python")
-    exec(code.replace("archive_days", "public_url='https://agent.example', archive_days"), names)
+    names["url"] = "https://agent.example"
+    exec(doc_example("test_the_documented_keeping, in Python"), names)
     agent, params = ScriptedAgent(), send("What do I owe?")
     async with (
         serve_behind("aiohttp", names["interceptor"], agent) as url,

@@ -152,4 +152,5 @@ def test_the_version_is_the_packages():
 def test_the_extra_all_has_every_extra_for_users():
     extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
     (named,) = extras["all"]
-    assert set(named.removeprefix("a2a-receipts[")[:-1].split(",")) == extras.keys() - {"all", "test", "lint", "fuzz"}
+    for_developers = {"test", "lint", "fuzz", "docs"}
+    assert set(named.removeprefix("a2a-receipts[")[:-1].split(",")) == extras.keys() - {"all", *for_developers}
