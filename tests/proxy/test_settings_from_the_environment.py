@@ -117,7 +117,7 @@ def test_a_check_binds_nothing_and_writes_nothing(given, tmp_path, identity):
         given(CONFIG="proxy.toml")
         before = set(tmp_path.rglob("*"))
         done = run("proxy", "--check")
-    assert done.code == 0 and DID in done.out and "pin the issuer" in done.out
+    assert done.code == 0 and DID in done.out and "name the issuer" in done.out
     assert set(tmp_path.rglob("*")) == before
 
 
