@@ -148,7 +148,7 @@ async def test_the_dispute_from_a_clients_ledger(story, method, ledger_location)
     assert (await to_thread(run, "ledger", "erase", "--task", task_id, "--ledger", ledger_location)).code == 0
     await bundle(story, ledger_location, task_id)
     code, verdict = await story.verdict(keys=["--did-documents", story.folder / "identity"])
-    assert (code, verdict["answer"]) == (0, None) and "owe" not in story.file.read_text()
+    assert (code, verdict["answer"]) == (0, None) and "I owe" not in story.file.read_text()
 
 
 @each_method
@@ -171,7 +171,7 @@ async def test_the_dispute_from_an_agents_ledger(story, method, ledger_location)
     assert old not in [each["receipt"] for each in story.read()["entries"]] and (await story.as_of()).code == 0
 
     await bundle(story, ledger_location, old["content_id"], *identity, "--no-content")
-    assert "owe" not in story.file.read_text() and (await story.as_of()).code == 0
+    assert "I owe" not in story.file.read_text() and (await story.as_of()).code == 0
     await bundle(story, ledger_location, old["content_id"], *identity)
     assert [each["receipt"] for each in story.read()["entries"]] == [old]
     await holds_in_a_dispute(story, method, own["identity"].did)

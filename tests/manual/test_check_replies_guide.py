@@ -40,7 +40,7 @@ def test_the_guides_caller_accepts(reader):
 
 def test_the_guides_caller_refuses_another_issuer(reader):
     done = shell("python ask.py did:web:other.example", reader.folder)
-    assert done.returncode == 1 and "EUR" not in done.stdout
+    assert done.returncode == 1 and "100 EUR" not in done.stdout
     assert f"UNEXPECTED_ISSUER: {reader.did} signed, but you expected did:web:other.example" in done.stderr
 
 

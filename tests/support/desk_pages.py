@@ -38,6 +38,8 @@ async def invitation(office, **terms):
 
 
 async def press(page, name):
+    """The page ignores a button while another is at work, and its regular refresh can show that one's result early."""
+    await page.locator("body:not(.busy)").wait_for(state="attached")
     await page.get_by_role("button", name=name, exact=True).press("Enter")
 
 
@@ -53,6 +55,7 @@ async def sees(page, selector, *texts):
 async def approve(page, parked, then="Approved"):
     await page.goto(parked["approval_url"])
     await press(page, "Approve")
+    await page.locator("body:not(.busy)").wait_for(state="attached")
     await sees(page, ".standing", then)
 
 
