@@ -82,6 +82,7 @@ async def test_the_demo_shows_the_receipt_and_stays_up_only_at_a_terminal(at_a_t
         stdin=its if at_a_terminal else subprocess.DEVNULL,
         stdout=its,
         stderr=subprocess.PIPE,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a background job inherits it ignored
     )
     output = asyncio.StreamReader()
     protocol = asyncio.StreamReaderProtocol(output)
