@@ -9,7 +9,7 @@ from hashlib import sha256
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import COMMAND, cli
+from support import COMMAND, cli, hear_ctrl_c
 from support.command_line import TASK, issue, json_lines, read_records, run
 
 from a2a_receipts import Identity
@@ -213,8 +213,7 @@ def test_a_strangers_text_stays_text(verify, identity, flags):
 
 def test_verdicts_come_while_input_is_open_and_one_interrupt_ends_it():
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    restore = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)  # noqa: E731 - a background job inherits it ignored
-    with subprocess.Popen([*COMMAND, "verify", "--json"], bufsize=0, preexec_fn=restore, **pipes) as process:
+    with subprocess.Popen([*COMMAND, "verify", "--json"], bufsize=0, preexec_fn=hear_ctrl_c, **pipes) as process:
         process.stdin.write(b'{"claims": []}\n')
         assert json.loads(process.stdout.readline())["reason"] == BAD
         process.send_signal(signal.SIGINT)

@@ -3,6 +3,7 @@
 import asyncio
 import re
 import shutil
+import signal
 import socket
 import subprocess
 import sys
@@ -28,6 +29,11 @@ def shared(path):
 def program(name):
     """An outside program; the test skips without it."""
     return shutil.which(name) or pytest.skip(f"needs the program {name}")
+
+
+def hear_ctrl_c():
+    """The `preexec_fn` of a process that will be sent SIGINT, which a background job inherits ignored."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
 
 
 def cli(*args, stdin=None, **options):

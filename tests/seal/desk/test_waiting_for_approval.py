@@ -11,7 +11,7 @@ from types import SimpleNamespace
 import aiohttp
 import pytest
 from aiohttp import web
-from support import COMMAND, free_port, serve
+from support import COMMAND, free_port, hear_ctrl_c, serve
 from yarl import URL
 
 from a2a_receipts.cli.call_approval import approving_seals, collect, parked_by
@@ -82,7 +82,7 @@ async def test_the_demo_shows_the_receipt_and_stays_up_only_at_a_terminal(at_a_t
         stdin=its if at_a_terminal else subprocess.DEVNULL,
         stdout=its,
         stderr=subprocess.PIPE,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a background job inherits it ignored
+        preexec_fn=hear_ctrl_c,
     )
     output = asyncio.StreamReader()
     protocol = asyncio.StreamReaderProtocol(output)
